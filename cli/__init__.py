@@ -1,0 +1,1 @@
+"""The `liteemg` and `hil` commands: arguments in, tables out."""

@@ -1,0 +1,26 @@
+"""What the two commands share: their settings, and errors as one line and an exit status."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from liteemg.common.errors import InputError, LiteEmgError
+
+
+def run(summary: str, command_modules: list[str]) -> None:
+    """Run the commands of the named modules of this folder, each of which has an `app`."""
+    app = typer.Typer(
+        help=summary,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name in command_modules:
+        app.add_typer(import_module(f".{name}", __package__).app)
+    try:
+        app()
+    except (LiteEmgError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", InputError.exit_status))

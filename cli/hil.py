@@ -1,0 +1,9 @@
+"""The `hil` command."""
+
+from .entry import run
+
+COMMAND_MODULES: list[str] = []
+
+
+def main() -> None:
+    run("Run builds on a simulated or real ESP32-S3, and check them.", COMMAND_MODULES)

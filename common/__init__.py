@@ -1,0 +1,1 @@
+"""The errors and file handling that every other part shares."""

@@ -1,0 +1,1 @@
+"""Build, run and compare: the toolchain, the simulator, targets and reports."""

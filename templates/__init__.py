@@ -1,0 +1,1 @@
+"""Jinja templates of the kernels and of the files of a build."""

@@ -1,0 +1,1 @@
+"""From recordings to a trained PyTorch model and its ONNX file."""
