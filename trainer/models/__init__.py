@@ -1,0 +1,1 @@
+"""The networks. Each is a plain `nn.Module` from conditioned windows to logits."""

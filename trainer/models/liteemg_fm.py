@@ -1,0 +1,166 @@
+"""LiteEMG-FM: a log spectrogram, a convolutional tokenizer, a transformer and an MLP head."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+PAPER_FLOOR = 1e-10
+FLOOR_NOISE = 0.01  # the default floor hides what is weaker than white noise of this deviation
+FRAMES_PER_TOKEN = 16  # four halvings
+
+
+@dataclass(frozen=True)
+class Size:
+    convolutions: tuple[int, ...]
+    heads: int
+    feed_forward: int
+
+
+SIZES = {
+    "paper": Size(convolutions=(64, 128, 256, 512), heads=8, feed_forward=2048),
+    "small": Size(convolutions=(16, 32, 64, 128), heads=4, feed_forward=256),
+}
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How a window becomes a spectrogram. The defaults are the paper's: 3 s at 2 kHz."""
+
+    samples: int = 6000
+    fft: int = 256
+    hop: int = 60
+    floor: float = PAPER_FLOOR
+
+    @classmethod
+    def plan(cls, rate: float, seconds: float) -> "Framing":
+        """Keep the paper's 128 ms frames, 30 ms apart, as nearly as another rate allows."""
+        fft = max(16, 2 ** round(math.log2(rate * min(0.128, seconds / 8))))
+        frames = FRAMES_PER_TOKEN * max(1, round(seconds / 0.5))
+        samples = round(rate * seconds)
+        hop = max(1, round((samples - fft) / (frames - 1)))
+        covered = fft + (frames - 1) * hop
+        if not covered <= samples < covered + hop:  # pooling would drop the newest frames
+            samples = covered
+        hann_energy = 3 * fft / 8
+        return cls(samples, fft, hop, floor=FLOOR_NOISE**2 * hann_energy)
+
+    @property
+    def columns(self) -> int:
+        """Tokens along time."""
+        return ((self.samples - self.fft) // self.hop + 1) // FRAMES_PER_TOKEN
+
+    def samples_for(self, columns: int) -> int:
+        return self.fft + (columns * FRAMES_PER_TOKEN - 1) * self.hop
+
+
+PAPER_FRAMING = Framing()
+
+
+class Spectrogram(nn.Module):
+    """[batch, channels, samples] to log power [batch, channels, bins, frames], without DC."""
+
+    hann: Tensor
+    floor: Tensor
+
+    def __init__(self, framing: Framing) -> None:
+        super().__init__()
+        self.framing = framing
+        self.register_buffer("hann", torch.hann_window(framing.fft), persistent=False)
+        # Not a scalar: the ONNX exporter takes a scalar `+ 1e-10` for `+ 0`, and deletes it.
+        self.register_buffer("floor", torch.tensor([framing.floor]), persistent=False)
+
+    def forward(self, window: Tensor) -> Tensor:
+        spectrum = torch.stft(
+            window.flatten(0, 1),
+            self.framing.fft,
+            self.framing.hop,
+            window=self.hann,
+            center=False,
+            return_complex=True,
+        )
+        squares = torch.view_as_real(spectrum)[:, 1:].pow(2)
+        # The sum is the plainer graph, but PyTorch reduces an axis of two very slowly.
+        exporting = torch.compiler.is_exporting()
+        power = squares.sum(-1) if exporting else squares[..., 0] + squares[..., 1]
+        log_power = torch.log10(power + self.floor)
+        return log_power.reshape(*window.shape[:2], *log_power.shape[1:])
+
+
+def transformer_layer(size: Size) -> nn.Module:
+    return nn.TransformerEncoderLayer(
+        size.convolutions[-1],
+        size.heads,
+        size.feed_forward,
+        dropout=0.0,
+        activation="gelu",
+        batch_first=True,
+    )
+
+
+class Encoder(nn.Module):
+    """Windows to embeddings: what pretraining learns and every head shares."""
+
+    def __init__(self, size: Size, channels: int, framing: Framing, depth: int) -> None:
+        super().__init__()
+        self.size, self.width = size, size.convolutions[-1]
+        self.spectrogram = Spectrogram(framing)
+        self.widths = (channels, *size.convolutions)
+        self.pools: list[tuple[int, int]] = []
+        self.tokenizer = nn.Sequential()
+        rows = framing.fft // 2
+        for inputs, outputs in pairwise(self.widths):
+            pool = (min(rows, 2), 2)  # slow signals run out of bins before the last block
+            rows //= pool[0]
+            self.pools.append(pool)
+            convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
+            self.tokenizer.append(
+                nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(pool))
+            )
+        self.position = nn.Parameter(0.02 * torch.randn(rows, framing.columns, self.width))
+        self.transformer = nn.Sequential(*(transformer_layer(size) for _ in range(depth)))
+
+    def tokens(self, spectrogram: Tensor) -> tuple[Tensor, Tensor]:
+        """Return tokens and their positions. A crop of a window is put at a random time."""
+        if self.training:
+            spectrogram = spectrogram.contiguous(memory_format=torch.channels_last)
+        features = self.tokenizer(spectrogram)
+        columns = features.shape[-1]
+        spare = self.position.shape[1] - columns
+        first = int(torch.randint(spare + 1, ())) if spare else 0
+        position = self.position[:, first : first + columns].flatten(0, 1)
+        return features.flatten(2).transpose(1, 2), position
+
+    def forward(self, window: Tensor) -> Tensor:
+        tokens, position = self.tokens(self.spectrogram(window))
+        encoded: Tensor = self.transformer(tokens + position)
+        return encoded.mean(1)
+
+
+class LiteEmgFm(nn.Module):
+    """[batch, channels, framing.samples] to [batch, classes]."""
+
+    def __init__(
+        self,
+        classes: int,
+        size: str = "paper",
+        channels: int = 10,
+        framing: Framing = PAPER_FRAMING,
+        depth: int = 2,
+        hidden: tuple[int, ...] = (256, 128),
+    ) -> None:
+        super().__init__()
+        self.encoder = Encoder(SIZES[size], channels, framing, depth)
+        widths = (self.encoder.width, *hidden)
+        self.head = nn.Sequential()
+        for inputs, outputs in pairwise(widths):
+            self.head.extend(
+                [nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.GELU(), nn.Dropout(0.2)]
+            )
+        self.head.append(nn.Linear(widths[-1], classes))
+
+    def forward(self, window: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.encoder(window))
+        return logits
