@@ -1,0 +1,100 @@
+"""From raw samples to a model's input, as a device must repeat it. All of it is causal."""
+
+from fractions import Fraction
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from scipy import signal
+
+from liteemg.common.errors import InputError
+
+from .recording import Floats
+
+METADATA_KEY = "liteemg"
+METADATA_FORMAT = 1
+HIGH_PASS_ORDER = 5
+LARGEST_RATIO_TERM = 256
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Filter(Frozen):
+    """A polyphase resampler, then a high-pass filter, over a continuous signal."""
+
+    source_rate: float
+    rate: float
+    high_pass: float  # in Hz; 0 for an envelope, whose level is its meaning
+    up: int
+    down: int
+    taps: tuple[float, ...]
+    sections: tuple[tuple[float, ...], ...]
+
+    @classmethod
+    def design(cls, source_rate: float, rate: float, high_pass: float) -> "Filter":
+        if 2 * high_pass >= min(source_rate, rate):
+            raise InputError(
+                f"A high-pass at {high_pass:g} Hz leaves nothing at {min(source_rate, rate):g} Hz. "
+                "Check the rate, or set `envelope = true` or a lower `high_pass`."
+            )
+        slow, fast = sorted((source_rate, rate))
+        ratio = Fraction(slow / fast).limit_denominator(max(LARGEST_RATIO_TERM, int(fast / slow)))
+        up, down = (ratio if rate < source_rate else 1 / ratio).as_integer_ratio()
+        taps, sections = [1.0], []
+        if up != down:  # the kernel of scipy's resample_poly
+            longer = max(up, down)
+            taps = up * signal.firwin(20 * longer + 1, 1 / longer, window=("kaiser", 5.0))
+        if high_pass:
+            sections = signal.butter(HIGH_PASS_ORDER, high_pass, "high", fs=rate, output="sos")
+        return cls(
+            source_rate=source_rate,
+            rate=rate,
+            high_pass=high_pass,
+            up=up,
+            down=down,
+            taps=tuple(taps),
+            sections=tuple(map(tuple, sections)),
+        )
+
+    def position(self, source_sample: int) -> int:
+        """How many samples have come out once this many have gone in."""
+        return -(-source_sample * self.up // self.down)
+
+    def apply(self, raw: Floats) -> Floats:
+        """Filter [samples, channels] from rest."""
+        x = raw.astype(np.float64)
+        if self.sections:
+            x -= x[0]  # or an electrode's offset would ring through the first window
+        if self.up != self.down:
+            x = signal.upfirdn(self.taps, x, self.up, self.down, axis=0)[: self.position(len(x))]
+        if self.sections:
+            x = signal.sosfilt(np.array(self.sections), x, axis=0)
+        return x.astype(np.float32)
+
+
+class Conditioning(Frozen):
+    source_channels: tuple[str, ...]
+    filter: Filter
+    channels: tuple[int, ...]  # for each row of a window, its index in source_channels
+    mean: tuple[float, ...]
+    scale: tuple[float, ...]
+    window: tuple[int, int]  # rows and samples; the rows past `channels` are zero
+
+    def normalise(self, chosen: Floats) -> Floats:
+        """Z-score and pad filtered windows [batch, len(channels), samples]."""
+        windows = np.zeros((len(chosen), self.window[0], chosen.shape[2]), np.float32)
+        mean, scale = np.array([self.mean, self.scale], np.float32)[..., None]
+        windows[:, : len(self.channels)] = (chosen - mean) * scale
+        return windows
+
+
+class Metadata(Frozen):
+    """What travels with a model, as JSON under the key `liteemg` of its ONNX metadata."""
+
+    format: int = METADATA_FORMAT
+    task: Literal["gesture", "gate"]
+    classes: tuple[str, ...]
+    rest: int | None  # the index of the class that means no gesture
+    conditioning: Conditioning

@@ -1,0 +1,167 @@
+"""A corpus: data sets described by a TOML file."""
+
+import glob
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from liteemg.common.errors import InputError
+
+from .readers import find_layout, read_recordings
+from .readers.sheet import Choices, Names
+from .recording import REST, UNLABELLED, Recording, canonical, expand, natural, number_repetitions
+
+FORMAT = 1
+FIELDS = ("subject", "session", "repetition", "label")
+SMALLEST_RING = 6  # fewer electrodes are taken to sit on chosen muscles, not in a band
+
+Id = Annotated[str, AfterValidator(canonical)]
+Ids = Annotated[Names, AfterValidator(lambda items: tuple(map(canonical, expand(items))))]
+Group = Literal["repetition", "session", "subject"]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Split(BaseModel):
+    """Whole repetitions, sessions or subjects go to one side. By default the last quarter tests."""
+
+    model_config = Choices.model_config
+
+    by: Group = "repetition"
+    train: Ids = ()
+    test: Ids = ()
+
+
+class Dataset(Choices):
+    """Files that share a rate, electrodes and classes."""
+
+    name: str
+    folder: Path
+    files: str
+    subjects: Ids = ()
+    classes: dict[Id, Id] = {}
+    ignore: Ids = ()
+    rest: Id = REST
+    continuous: bool = True
+    envelope: bool | None = None
+    high_pass: float = Field(20.0, ge=0)
+    ring: int | None = Field(None, ge=0)
+    split: Split = Split()
+
+    def paths(self) -> dict[Path, dict[str, str]]:
+        """The matching files, each with the fields that its name gives."""
+        wildcards, pattern = "", ""
+        for part in re.split(r"(\{\w*\}|\*\*/|\*)", Path(self.files).expanduser().as_posix()):
+            if part in ("*", "**/"):
+                wildcards, pattern = wildcards + part, pattern + ("[^/]*" if part == "*" else ".*?")
+            elif part.startswith("{"):
+                if (field := part[1:-1]) not in FIELDS:
+                    raise InputError(f"{self.name}: `files` has {part}. Use one of {FIELDS}.")
+                again = f"<{field}>" in pattern
+                pattern += f"(?P={field})" if again else f"(?P<{field}>[^/]+?)"
+                wildcards += "" if wildcards.endswith("*") else "*"
+            else:
+                wildcards, pattern = wildcards + glob.escape(part), pattern + re.escape(part)
+        names = glob.glob(wildcards, root_dir=self.folder, recursive=True)  # noqa: PTH207
+        paths = {}
+        for name in sorted(names, key=natural):
+            if found := re.fullmatch(pattern, Path(name).as_posix()):
+                fields = {key: canonical(value) for key, value in found.groupdict().items()}
+                if "subject" not in fields or self._wants(fields["subject"]):
+                    paths[self.folder / name] = fields
+        if not paths:
+            raise InputError(f"{self.name}: no file matches {self.folder / self.files}.")
+        return paths
+
+    def recordings(self) -> Iterator[tuple[Path, Recording]]:
+        """Read one file at a time, with class names and repetitions filled in."""
+        for path, fields in self.paths().items():
+            for recording in read_recordings(path, self):
+                subject = fields.get("subject", recording.subject)
+                if not self._wants(subject):
+                    continue
+                # Labels inside a file know better than its name, which has only one.
+                named = fields.get("label", UNLABELLED)
+                labelled = any(trial.label != UNLABELLED for trial in recording.trials)
+                trials = [
+                    replace(
+                        trial,
+                        label=self.class_of(trial.label if labelled else named, path),
+                        repetition=fields.get("repetition", trial.repetition),
+                    )
+                    for trial in recording.trials
+                ]
+                session = fields.get("session", recording.session)
+                numbered = number_repetitions(trials, self.rest)
+                yield path, replace(recording, subject=subject, session=session, trials=numbered)
+
+    def first(self) -> Recording:
+        for _, recording in self.recordings():
+            return recording
+        raise InputError(f"{self.name}: no file is of the listed `subjects`.")
+
+    def class_of(self, label: str, path: Path) -> str:
+        if label == UNLABELLED or label in self.ignore:
+            return UNLABELLED
+        if self.classes and label not in self.classes and label not in self.classes.values():
+            raise InputError(f"{path} has the label {label!r}. Add it to `classes` or `ignore`.")
+        return self.classes.get(label, label)
+
+    def is_envelope(self) -> bool:
+        layout = find_layout(next(iter(self.paths())), self.layout)
+        return layout.envelope if self.envelope is None else self.envelope
+
+    def ring_size(self, channels: int) -> int:
+        """How many of the first channels lie in a band around the limb, which may turn."""
+        if self.ring is not None:
+            if self.ring > channels:
+                raise InputError(f"{self.name}: `ring` is more than its {channels} channels.")
+            return self.ring
+        known = find_layout(next(iter(self.paths())), self.layout).ring
+        if known is not None:
+            return 0 if self.channels else min(known, channels)
+        return channels if channels >= SMALLEST_RING else 0
+
+    def _wants(self, subject: str) -> bool:
+        return not self.subjects or subject in self.subjects
+
+
+class _CorpusFile(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: int = FORMAT
+    datasets: dict[str, dict[str, Any]] = Field(min_length=1)
+
+
+def load_corpus(path: Path) -> list[Dataset]:
+    """Read a corpus file. Its paths are relative to it."""
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not a corpus in TOML ({error}). See docs/data.md.") from None
+    require_format(content, FORMAT, path)
+    folder = path.absolute().parent
+    return [
+        validated(Dataset, {**table, "name": name, "folder": folder}, f"{path}, data set {name}")
+        for name, table in validated(_CorpusFile, content, str(path)).datasets.items()
+    ]
+
+
+def require_format(content: dict[str, Any], newest: int, path: Path) -> None:
+    if (found := content.get("format", newest)) not in range(1, newest + 1):
+        raise InputError(f"{path} is in format {found!r}, and {newest} is known. Upgrade liteemg.")
+
+
+def validated(kind: type[Model], values: dict[str, Any], where: str) -> Model:
+    """Build a model from a user's values, with the first fault as a one-line error."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        unknown = fault["type"] == "extra_forbidden"
+        cause = "there is no such setting" if unknown else fault["msg"].lower()
+        raise InputError(f"{where}: `{'.'.join(map(str, fault['loc']))}`: {cause}.") from None

@@ -1,0 +1,169 @@
+"""The one training loop: any objective, on a CPU, a GPU or under torchrun, resumable at will."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as distributed
+from numpy.typing import NDArray
+from torch import nn
+
+from .storage import load_tensors, save_tensors
+
+Batches = Callable[[np.random.Generator, int, int], Sequence[NDArray[Any]]]  # (rng, step, size)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """AdamW with a linear warm-up and a cosine decay."""
+
+    steps: int
+    batch: int  # over all processes
+    learning_rate: float
+    seed: int = 0
+    weight_decay: float = 0.01
+    warm_up: float = 0.1
+    clip: float = 1.0
+    rate_scales: Mapping[str, float] = field(default_factory=dict)  # by a parameter name's prefix
+    save_seconds: float = 20.0
+
+    def rate_at(self, step: int) -> float:
+        rising = (step + 1) / max(self.warm_up * self.steps, 1)
+        falling = (step / self.steps - self.warm_up) / (1 - self.warm_up)
+        return self.learning_rate * min(rising, (1 + math.cos(math.pi * max(falling, 0))) / 2)
+
+
+def fit(
+    objective: nn.Module, batches: Batches, schedule: Schedule, checkpoint: Path | None = None
+) -> Iterator[tuple[int, float]]:
+    """Minimise `objective(*batch)`, and yield the steps done and the loss after each step.
+
+    Between steps the caller may evaluate, or stop early. All chance in a step comes from the
+    seed and the step's number, so a resumed run ends with the weights of an unbroken one.
+    """
+    rank, processes = process_rank(), distributed.get_world_size() if _together() else 1
+    device = best_device()
+    objective.to(device)
+    optimiser = _optimiser(objective, schedule)
+    done = _restore(checkpoint, objective, optimiser) if checkpoint else 0
+    model = nn.parallel.DistributedDataParallel(objective) if _together() else objective
+    saved = time.monotonic()
+
+    for step in range(done, schedule.steps):
+        rng = np.random.default_rng([schedule.seed, step, rank])
+        torch.manual_seed(rng.integers(2**63))
+        arrays = batches(rng, step, math.ceil(schedule.batch / processes))
+        for group in optimiser.param_groups:
+            group["lr"] = schedule.rate_at(step) * group["scale"]
+
+        _start_training(objective)
+        with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
+            loss = model(*(torch.from_numpy(array).to(device) for array in arrays))
+        optimiser.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(objective.parameters(), schedule.clip, foreach=True)
+        optimiser.step()
+
+        due = step + 1 == schedule.steps or time.monotonic() - saved > schedule.save_seconds
+        if checkpoint and due and rank == 0:
+            _save(checkpoint, objective, optimiser, step + 1)
+            saved = time.monotonic()
+        yield step + 1, loss.item()
+
+
+def _optimiser(objective: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in objective.named_parameters():
+        if parameter.requires_grad:
+            scales = [s for prefix, s in schedule.rate_scales.items() if name.startswith(prefix)]
+            decay = schedule.weight_decay if parameter.ndim > 1 else 0.0
+            groups.setdefault((math.prod(scales), decay), []).append(parameter)
+    return torch.optim.AdamW(
+        [{"params": p, "scale": scale, "weight_decay": decay} for (scale, decay), p in groups.items()],
+        betas=(0.9, 0.95),
+        fused=True,
+    )
+
+
+def _start_training(module: nn.Module) -> None:
+    """A frozen part keeps its batch statistics too."""
+    module.train()
+    for part in module.modules():
+        if isinstance(part, nn.BatchNorm1d | nn.BatchNorm2d) and not part.weight.requires_grad:
+            part.eval()
+
+
+def _save(path: Path, objective: nn.Module, optimiser: torch.optim.Optimizer, step: int) -> None:
+    tensors = {f"model/{name}": value for name, value in objective.state_dict().items()}
+    for index, moments in optimiser.state_dict()["state"].items():
+        tensors |= {f"{index}/{name}": value for name, value in moments.items()}
+    save_tensors(path, tensors, {"step": step})
+
+
+def _restore(path: Path, objective: nn.Module, optimiser: torch.optim.Optimizer) -> int:
+    content = path.read_bytes() if process_rank() == 0 and path.exists() else b""
+    if _together():
+        content = _from_first_process(content)
+    if not content:
+        return 0
+    tensors, facts = load_tensors(path, content)
+    owners: dict[str, dict[str, torch.Tensor]] = {}
+    for key, value in tensors.items():
+        owner, name = key.split("/")
+        owners.setdefault(owner, {})[name] = value
+    objective.load_state_dict(owners.pop("model"))
+    moments = {int(index): state for index, state in owners.items()}
+    optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
+    return int(facts["step"])
+
+
+def _from_first_process(content: bytes) -> bytes:
+    """Machines need not share a disk."""
+    size = torch.tensor(len(content), device=best_device())
+    distributed.broadcast(size, 0)
+    data = torch.from_numpy(np.frombuffer(content or bytes(int(size)), np.uint8).copy())
+    distributed.broadcast(data := data.to(best_device()), 0)
+    return data.cpu().numpy().tobytes()
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("cpu")
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Only where the hardware has it: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _together() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+def process_rank() -> int:
+    return distributed.get_rank() if _together() else 0
+
+
+@contextmanager
+def process_group() -> Iterator[None]:
+    """Join the other processes, if torchrun started this one."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield
+        return
+    if (device := best_device()).type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()

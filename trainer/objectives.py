@@ -1,0 +1,97 @@
+"""What the loop minimises, and the batches that feed it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .baselines import MISS_COST
+from .disturbances import augmented
+from .evaluation import outputs
+from .models.autoencoder import MaskedAutoencoder
+from .models.gate import Gate
+from .models.liteemg_fm import LiteEmgFm
+from .recording import Floats, Integers
+from .windows import Windows, evenly
+
+MOST_HELD_OUT_WINDOWS = 2000
+
+
+class Classification(nn.Module):
+    weight: Tensor | None
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model, gate = model, isinstance(model, Gate)
+        self.smoothing = 0.0 if gate else 0.1
+        self.register_buffer("weight", torch.tensor([1, MISS_COST]) if gate else None)
+
+    def forward(self, windows: Tensor, targets: Tensor) -> Tensor:
+        logits = self.model(windows).float()
+        return nn.functional.cross_entropy(
+            logits, targets, self.weight, label_smoothing=self.smoothing
+        )
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Training batches. Early steps see crops, which teach about as much for less work."""
+
+    sources: Sequence[Windows]
+    crop: int  # in samples
+    crop_steps: int
+    augment: bool
+    transitions: bool
+
+    def labelled(self, rng: np.random.Generator, step: int, size: int) -> tuple[Floats, Integers]:
+        return self._draw(self.sources[0], rng, step, size)
+
+    def mixed(self, rng: np.random.Generator, step: int, size: int) -> tuple[Floats]:
+        """Data sets count by the root of their duration, so that a large one drowns no other."""
+        weights = np.sqrt([(source.stop - source.start).sum() for source in self.sources])
+        counts = zip(self.sources, rng.multinomial(size, weights / weights.sum()), strict=True)
+        return (np.concatenate([self._draw(s, rng, step, n)[0] for s, n in counts if n]),)
+
+    def _draw(
+        self, source: Windows, rng: np.random.Generator, step: int, size: int
+    ) -> tuple[Floats, Integers]:
+        length = self.crop if step < self.crop_steps else source.length
+        rows, ends = source.draw(rng, size, length, self.transitions)
+        if self.augment:
+            return augmented(source, rows, ends, length, rng), source.targets[rows]
+        return source.cut(rows, ends, length), source.targets[rows]
+
+
+def fit_prototypes(model: LiteEmgFm, training: Windows) -> None:
+    """Make the one-layer head choose the class whose mean embedding is nearest by cosine."""
+    (head,) = model.head
+    assert isinstance(head, nn.Linear)
+    rows, ends = training.tile()
+    sums = np.zeros(head.weight.shape)
+    for batch_rows, x in training.batches(rows, ends):
+        np.add.at(sums, training.targets[batch_rows], outputs(model.encoder, x))
+    means = torch.from_numpy(sums / np.bincount(training.targets[rows])[:, None]).float()
+    centre = means.mean(0)
+    prototypes = nn.functional.normalize(means - centre)
+    head.load_state_dict({"weight": prototypes, "bias": -prototypes @ centre})
+
+
+def masked_error(autoencoder: MaskedAutoencoder, training: Windows, test: Windows) -> dict[str, float]:
+    """The held-out error, beside that of always answering the mean training spectrum."""
+    spectrogram, live = autoencoder.encoder.spectrogram, len(test.conditioning.channels)
+
+    def spectra(x: Floats) -> Tensor:
+        result: Tensor = spectrogram(torch.from_numpy(x).to(spectrogram.floor.device))
+        return result[:, :live]
+
+    rows, ends = evenly(training.tile(), MOST_HELD_OUT_WINDOWS)
+    mean = sum(spectra(x).mean(3).sum(0) for _, x in training.batches(rows, ends)) / len(rows)
+    torch.manual_seed(0)
+    rows, ends = evenly(test.tile(), MOST_HELD_OUT_WINDOWS)
+    errors = np.zeros(2)
+    for _, x in test.batches(rows, ends):
+        plain = (spectra(x).movedim(3, 0) - mean).square().mean().item()
+        errors += np.array([outputs(autoencoder, x), plain]) * len(x) / len(rows)
+    return {"windows": len(rows), "masked_mse": errors[0], "mean_spectrum_mse": errors[1]}

@@ -1,0 +1,39 @@
+"""EDF, BDF and WFDB, in physical units."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import edfio
+
+from liteemg.common.errors import InputError
+
+from .sheet import Sheet, distinct
+
+
+def read_edf(path: Path) -> Iterator[Sheet]:
+    """Annotations that have a duration are the labels."""
+    with warnings.catch_warnings(action="error"):  # a cut file only draws a warning
+        file = edfio.read_bdf(path) if path.suffix.lower() == ".bdf" else edfio.read_edf(path)
+        signals = dict(zip(distinct(list(file.labels)), file.signals, strict=True))
+        sheet = Sheet(
+            {name: signal.data for name, signal in signals.items()},
+            rates={name: signal.sampling_frequency for name, signal in signals.items()},
+        )
+    if not file.is_continuous:
+        raise InputError("the recording has gaps (EDF+D). Export each part as a file of its own.")
+    sheet.spans = [(a.onset, a.onset + a.duration, a.text) for a in file.annotations if a.duration]
+    if moments := len(file.annotations) - len(sheet.spans):
+        sheet.notes.append(f"{moments} annotations have no duration, and label nothing")
+    yield sheet
+
+
+def read_wfdb(path: Path) -> Iterator[Sheet]:
+    import wfdb
+
+    record = wfdb.rdrecord(str(path.absolute().with_suffix("")), smooth_frames=False)
+    names = distinct([name or "" for name in record.sig_name])
+    rates = (record.fs * count for count in record.samps_per_frame)
+    yield Sheet(
+        dict(zip(names, record.e_p_signal, strict=True)), dict(zip(names, rates, strict=True))
+    )

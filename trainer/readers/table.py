@@ -1,0 +1,131 @@
+"""CSV and TSV as people save them: any separator, with or without a title and a header."""
+
+import csv
+import gzip
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from liteemg.common.errors import InputError
+
+from .sheet import Column, Sheet, distinct
+
+NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+UNIT = re.compile(r"[(\[]?(m?s|sec|[m\xb5\u03bcu]?v|g|counts?|a\.?u\.?|-|)[)\]]?", re.IGNORECASE)
+LONGEST_PREAMBLE = 500
+
+
+@dataclass(frozen=True)
+class Text:
+    """The lines of a file that are not blank, with their numbers."""
+
+    lines: list[str]
+    numbers: list[int]
+    separator: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Text":
+        opener = gzip.open if path.suffix.lower() == ".gz" else open
+        with opener(path, "rt", encoding="utf-8-sig", errors="backslashreplace") as file:
+            kept = {n: line.rstrip("\n") for n, line in enumerate(file, 1) if line.strip(' \t\n,;|"')}
+        lines = list(kept.values())
+        if not lines:
+            raise InputError("the file is empty. Export it again.")
+        if "\0" in lines[0]:
+            raise InputError("this is not UTF-8 text. Save it as CSV UTF-8.")
+        late = [re.sub(r'"[^"]*"', "", line) for line in lines[len(lines) // 2 :][:25]]
+        for separator in "\t;|,":
+            decimal = separator == "," and any(re.search(r"\d,\d+ +-?\d+,\d", s) for s in late)
+            if sum(separator in line for line in late) > len(late) / 2 and not decimal:
+                return cls(lines, list(kept), separator)
+        return cls([re.sub(r"\s+", " ", line.strip()) for line in lines], list(kept), " ")
+
+    def cells(self, index: int) -> list[str]:
+        """A line's cells, without the empty ones at its end."""
+        row = csv.reader([self.lines[index]], delimiter=self.separator, skipinitialspace=True)
+        cells = [cell.strip() for cell in next(row)]
+        while cells and not cells[-1]:
+            cells.pop()
+        return cells
+
+    def index(self, pattern: str) -> int | None:
+        """The first line of the preamble that starts with the pattern."""
+        lines = enumerate(self.lines[:LONGEST_PREAMBLE])
+        return next((n for n, line in lines if re.match(pattern, line, re.IGNORECASE)), None)
+
+    def columns(self, first: int, last: int | None = None) -> list[Column]:
+        """Parse the rows from `first` on, each of which must have the same number of cells."""
+        rows = self.lines[first:last]
+        if not rows:
+            raise InputError("there are no rows of numbers. Export the file again.")
+        reader = csv.reader(rows, delimiter=self.separator, skipinitialspace=True)
+        widths = {reader.line_num - 1: len(row) for row in reader}
+        width = Counter(widths.values()).most_common(1)[0][0]
+        for row in range(len(rows)):
+            if widths.get(row) != width:
+                fault = f"{widths[row]} cells, not {width}" if row in widths else "an open quote"
+                raise InputError(
+                    f"line {self.numbers[first + row]} has {fault}. Correct or remove it."
+                )
+        frame = pd.read_csv(
+            io.StringIO("\n".join(rows)),
+            sep=self.separator,
+            header=None,
+            skipinitialspace=True,
+            keep_default_na=False,
+            na_values=["", "nan", "NaN", "NA", "N/A", "#N/A"],
+            low_memory=False,
+        )
+        return [frame[name].to_numpy() for name in frame]
+
+    def sheet(self, names: list[str], first: int, last: int | None = None) -> Sheet:
+        """The rows from `first` on. Columns past the names are named by their position."""
+        columns = self.columns(first, last)
+        given = [*names, *[""] * len(columns)][: len(columns)]
+        kept = [(n, c) for n, c in zip(given, columns, strict=True) if n or pd.notna(c).any()]
+        titles = distinct([n for n, _ in kept]) if names else map(str, range(1, len(kept) + 1))
+        named = dict(zip(titles, (column for _, column in kept), strict=True))
+        return Sheet(named, lines=self.numbers[first:last])
+
+
+def read_table(text: Text) -> Sheet:
+    first = _first_row(text)
+    above = [text.cells(index) for index in range(first)]
+    if len(above) > 1 and all(UNIT.fullmatch(cell) for cell in above[-1]):
+        above.pop()
+    names = above[-1] if above else []
+    width = max(len(text.cells(index)) for index in range(first, len(text.lines))[:25])
+    if len(names) == 1 and width == 2 and text.separator == ",":
+        raise InputError("one name heads two columns. If the commas are decimal, save with points.")
+    if len(names) == 1 < width or (len(names) != width and names and names[0][:1] in ("#", "%")):
+        names = []  # a title or a comment
+    if names and len(names) != width:
+        raise InputError(
+            f"line {text.numbers[len(above) - 1]} has {len(names)} names for {width} columns. "
+            "Name every column, or remove the line."
+        )
+    sheet = text.sheet([name.lstrip("#% ") for name in names], first)
+    if names and not names[0] and len(sheet.columns) == width:
+        del sheet.columns[next(iter(sheet.columns))]  # the row numbers of pandas or R
+        sheet.notes.append("not read as EMG: the first column, which has no name")
+    return sheet
+
+
+def _first_row(text: Text) -> int:
+    """The first line that is about as numeric as the middle of the file."""
+
+    def numeric(index: int) -> list[str]:
+        return [cell for cell in text.cells(index) if NUMBER.fullmatch(cell)]
+
+    usual = max(len(numeric(i)) for i in range(len(text.lines) // 2, len(text.lines))[:25])
+    for index in range(len(text.lines))[:LONGEST_PREAMBLE]:
+        cells, count = numeric(index), len(numeric(index))
+        counting = count > 3 and any(cells == [str(n + k) for n in range(count)] for k in (0, 1))
+        is_row = count > usual / 2 or 1 < count == len(text.cells(index))
+        if is_row and not counting and text.lines[index][0] not in "#%":  # 0,1,2,3 is a header
+            return index
+    raise InputError("there are no rows of numbers. Save it as CSV, a row for each sample.")

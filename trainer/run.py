@@ -1,0 +1,118 @@
+"""A run's folder: what it holds, and the trained model in it."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from liteemg.common.errors import InputError
+from liteemg.common.files import replacing
+
+from .conditioning import Frozen, Metadata
+from .corpus import require_format
+from .models.gate import GATE_CHANNELS, GATE_RATE, Gate
+from .models.liteemg_fm import PAPER_FLOOR, PAPER_FRAMING, Framing, LiteEmgFm
+from .settings import ModelName, Settings
+from .storage import FORMAT, load_tensors, save_tensors
+
+JOB, CHECKPOINT, WEIGHTS = "run.json", "checkpoint.safetensors", "model.safetensors"
+ONNX, CALIBRATION, TEST, METRICS = "model.onnx", "calibration.npz", "test.npz", "metrics.json"
+RESULTS = (CHECKPOINT, WEIGHTS, ONNX, CALIBRATION, TEST, METRICS)
+PAPER_RATE, PAPER_CHANNELS = 2000.0, 10
+
+
+class Architecture(Frozen):
+    model: ModelName
+    rate: float
+    channels: int
+    framing: Framing
+    depth: int = 2
+    hidden: tuple[int, ...] = (256, 128)
+
+    @classmethod
+    def plan(cls, settings: Settings, source_rate: float, channels: int) -> "Architecture":
+        """Fit the model to the data: empty bins and channels cost time and teach nothing."""
+        model = settings.model or ("paper" if settings.preset == "paper" else "small")
+        if model == "gate":
+            rate, channels = settings.rate or GATE_RATE, min(channels, GATE_CHANNELS)
+            framing = replace(PAPER_FRAMING, samples=max(round(rate * settings.seconds), 8))
+        elif settings.preset == "paper":
+            rate, channels = settings.rate or PAPER_RATE, PAPER_CHANNELS
+            framing = replace(Framing.plan(rate, settings.seconds), floor=PAPER_FLOOR)
+        else:
+            rate = settings.rate or min(source_rate, PAPER_RATE)
+            channels, framing = min(channels, PAPER_CHANNELS), Framing.plan(rate, settings.seconds)
+        depth = settings.depth or 2
+        return cls(model=model, rate=rate, channels=channels, framing=framing, depth=depth)
+
+    @property
+    def window(self) -> tuple[int, int]:
+        return self.channels, self.framing.samples
+
+    def build(self, classes: int) -> Gate | LiteEmgFm:
+        if self.model == "gate":
+            return Gate(self.channels)
+        return LiteEmgFm(classes, self.model, self.channels, self.framing, self.depth, self.hidden)
+
+
+@dataclass(frozen=True)
+class Run:
+    model: Gate | LiteEmgFm
+    architecture: Architecture
+    metadata: Metadata | None  # None after pretraining, which leaves the head untrained
+    trained_on: frozenset[str]  # the identity of each trial that shaped the weights
+
+    def save(self, folder: Path) -> None:
+        facts = {
+            "architecture": self.architecture.model_dump(),
+            "metadata": self.metadata and self.metadata.model_dump(),
+            "trained_on": sorted(self.trained_on),
+        }
+        save_tensors(folder / WEIGHTS, self.model.state_dict(), facts)
+
+
+def load_run(folder: Path) -> Run:
+    """Load the model of a finished run, ready to evaluate on the CPU."""
+    if not (folder / WEIGHTS).is_file():
+        raise InputError(f"{folder} has no {WEIGHTS}. Give the folder of a finished training run.")
+    tensors, facts = load_tensors(folder / WEIGHTS)
+    architecture = Architecture.model_validate(facts["architecture"])
+    metadata = Metadata.model_validate(facts["metadata"]) if facts["metadata"] else None
+    with torch.random.fork_rng([]):
+        model = architecture.build(len(metadata.classes) if metadata else 1)
+    model.load_state_dict(tensors)
+    return Run(model.eval(), architecture, metadata, frozenset(facts["trained_on"]))
+
+
+def load_classifier(folder: Path) -> tuple[Gate | LiteEmgFm, Metadata]:
+    run = load_run(folder)
+    if run.metadata is None:
+        raise InputError(f"{folder} is only pretrained. Give it classes with `train --from`.")
+    return run.model, run.metadata
+
+
+def claim_folder(folder: Path, job: dict[str, Any], overwrite: bool) -> None:
+    """Keep a checkpoint only for the very job that wrote it, and never lose another's results."""
+    job = json.loads(json.dumps({"format": FORMAT, **job}))
+    if not overwrite and any((folder / name).exists() for name in RESULTS):
+        try:
+            earlier = json.loads((folder / JOB).read_bytes())
+        except (OSError, ValueError):
+            earlier = {}
+        require_format(earlier, FORMAT, folder / JOB)
+        if changed := [key for key in job if key not in earlier or earlier[key] != job[key]]:
+            raise InputError(
+                f"{folder} holds another run (it differs in {', '.join(changed[:4])}). "
+                "Choose a new folder, or pass --overwrite."
+            )
+        return
+    for name in RESULTS:
+        (folder / name).unlink(missing_ok=True)
+    write_json(folder / JOB, job)
+
+
+def write_json(path: Path, content: object) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=1) + "\n")

@@ -1,0 +1,287 @@
+"""From a corpus to a run's folder: prepare, fit, export, evaluate."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from liteemg.common.errors import InputError
+from liteemg.common.files import replacing
+
+from . import run as files
+from .cache import load_signals
+from .conditioning import METADATA_KEY, Metadata
+from .corpus import Dataset, Split, load_corpus
+from .evaluation import evaluate
+from .export import LOOSE_TOLERANCE, TOLERANCE, export_onnx
+from .loop import Schedule, best_device, fit, process_group, process_rank
+from .models.autoencoder import MaskedAutoencoder
+from .models.liteemg_fm import PAPER_FLOOR, Framing, LiteEmgFm
+from .objectives import Classification, Sampler, fit_prototypes, masked_error
+from .recording import REST, UNLABELLED, natural
+from .run import Architecture, Run
+from .settings import DEFAULTS, Settings
+from .splits import labelled, split_trials
+from .windows import Windows, evenly, fit_conditioning
+
+Progress = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
+
+CROP_SECONDS = 1.0
+CROPPED_SHARE = 0.9  # of the steps
+CALIBRATION_WINDOWS = 200
+TEST_FILE_BYTES = 2**27
+
+
+@dataclass(frozen=True)
+class Data:
+    """One data set, split and conditioned."""
+
+    training: Windows
+    test: Windows
+    split: Split
+    metadata: Metadata | None
+    notes: list[str]
+
+
+def train(
+    corpus: Path,
+    folder: Path,
+    settings: Settings,
+    overwrite: bool = False,
+    progress: Progress = lambda *_: None,
+) -> dict[str, Any] | None:
+    """Train into `folder`, or go on from its checkpoint, and return the metrics.
+
+    Under torchrun only the first process writes, and the others return None.
+    """
+    started = time.monotonic(), time.process_time()
+    progress("reading", 0, 0)
+    datasets = _choose_datasets(load_corpus(corpus), settings)
+    parent = files.load_run(settings.start) if settings.start else None
+    architecture = _choose_architecture(datasets, settings, parent, folder)
+    data = [prepare(dataset, architecture, settings) for dataset in datasets]
+    run = _initial_run(architecture, data, settings, parent)
+
+    with process_group():
+        if first := process_rank() == 0:
+            files.claim_folder(folder, _describe(data, settings, run), overwrite)
+        objective, steps, total = _plan(run, data, settings, folder / files.CHECKPOINT)
+        for step, loss in steps:
+            if not np.isfinite(loss):
+                raise InputError(f"Training diverged at step {step}. Lower --learning-rate.")
+            if first:
+                progress(f"training, loss {loss:.3f}", step, total)
+    if not first:
+        return None
+    run.save(folder)
+
+    progress("evaluating", 0, 0)
+    metrics: dict[str, Any] = {
+        "format": files.FORMAT,
+        "window": architecture.window,
+        "rate": architecture.rate,
+        "parameters": sum(parameter.numel() for parameter in run.model.parameters()),
+        "steps": total,
+        "splits": {d.name: part.split.model_dump() for d, part in zip(datasets, data, strict=True)},
+        "notes": [note for part in data for note in part.notes],
+    }
+    if isinstance(objective, MaskedAutoencoder):
+        errors = (masked_error(objective, part.training, part.test) for part in data)
+        metrics["pretraining"] = dict(zip(metrics["splits"], errors, strict=True))
+    elif run.metadata:
+        metrics["onnx_error"] = _export(run, run.metadata, data[0], folder)
+        model = run.model.to(best_device())
+        metrics |= evaluate(model, run.metadata, data[0].training, data[0].test)
+    metrics["wall_seconds"] = time.monotonic() - started[0]
+    metrics["cpu_seconds"] = time.process_time() - started[1]
+    files.write_json(folder / files.METRICS, metrics)
+    return metrics
+
+
+def prepare(dataset: Dataset, architecture: Architecture, settings: Settings) -> Data:
+    """Split a data set, and condition both sides with the statistics of the training side."""
+    signals, gate = load_signals(dataset, architecture.rate), architecture.model == "gate"
+    training, test, split = split_trials(signals.trials, settings.split_of(dataset.split))
+    conditioning = fit_conditioning(signals, training, architecture.window, by_variance=gate)
+    if not any(conditioning.scale):
+        raise InputError(f"{dataset.name}: every channel is flat. See `liteemg data inspect`.")
+    kept = [signals.channels[index] for index in conditioning.channels]
+    both = pd.concat([training, test])
+    counts = {
+        "trials are on neither side of the split": len(signals.trials) - len(both),
+        "trials are shorter than a window, which takes in their neighbours or repeats them": (
+            both.stop - both.start < architecture.framing.samples
+        ).sum(),
+        "unlabelled trials are not used": (both.label == UNLABELLED).sum() * (not settings.pretrain),
+        f"channels are used: {', '.join(kept)}": len(kept) * (len(kept) < len(signals.channels)),
+        "channels are flat in training, and are ignored": conditioning.scale.count(0),
+    }
+    notes = signals.notes + [f"{count} {what}" for what, count in counts.items() if count]
+
+    metadata = index = None
+    if not settings.pretrain:
+        training = labelled(training, settings.label_fraction, settings.seed)
+        test = labelled(test)
+        classes, index = _classes(dataset, training, test, gate)
+        metadata = Metadata(
+            task="gate" if gate else "gesture",
+            classes=classes,
+            rest=index.get(dataset.rest),
+            conditioning=conditioning,
+        )
+    windows = (Windows(signals, side, conditioning, index) for side in (training, test))
+    return Data(next(windows), next(windows), split, metadata, [f"{dataset.name}: {n}" for n in notes])
+
+
+def _classes(
+    dataset: Dataset, training: pd.DataFrame, test: pd.DataFrame, gate: bool
+) -> tuple[tuple[str, ...], dict[str, int]]:
+    """Return the names of the model's outputs, and the output for each label."""
+    taught, asked = set(training.label), set(test.label)
+    if len(taught) < 2 or not asked:
+        raise InputError(
+            f"{dataset.name}: training needs two classes and the test one, but they have "
+            f"{len(taught)} and {len(asked)}. Name the `label` column, or put {{label}} in `files`."
+        )
+    if gate:
+        if dataset.rest not in taught:
+            raise InputError(f"{dataset.name}: no class is {dataset.rest!r}. Set `rest` to one.")
+        return (REST, "gesture"), {label: int(label != dataset.rest) for label in taught | asked}
+    if unseen := sorted(asked - taught):
+        raise InputError(
+            f"{dataset.name}: the class {unseen[0]!r} is in no training trial. "
+            "Change the split, or `ignore` its label."
+        )
+    order = [*dataset.classes.values(), dataset.rest, *sorted(taught, key=natural)]
+    classes = tuple(sorted(taught, key=order.index))
+    return classes, {label: index for index, label in enumerate(classes)}
+
+
+def _choose_datasets(datasets: list[Dataset], settings: Settings) -> list[Dataset]:
+    chosen = [dataset for dataset in datasets if settings.dataset in (None, dataset.name)]
+    if not chosen or (len(chosen) > 1 and not settings.pretrain):
+        names = ", ".join(dataset.name for dataset in datasets)
+        raise InputError(f"Choose a data set with --dataset. The corpus has {names}.")
+    return chosen
+
+
+def _choose_architecture(
+    datasets: list[Dataset], settings: Settings, parent: Run | None, folder: Path
+) -> Architecture:
+    if not (parent and settings.start):
+        shapes = [(first.rate, len(first.channels)) for first in map(Dataset.first, datasets)]
+        return Architecture.plan(settings, max(r for r, _ in shapes), max(c for _, c in shapes))
+    inherited = parent.architecture
+    if inherited.model == "gate" or settings.start.resolve() == folder.resolve():
+        raise InputError("--from needs a LiteEMG-FM run, in a folder other than the output.")
+    asks_window = settings.window or settings.preset == "control"
+    for option, asked, found in (
+        ("model", settings.model, inherited.model),
+        ("rate", settings.rate, inherited.rate),
+        ("depth", settings.depth, inherited.depth),
+        (
+            "window",
+            asks_window and Framing.plan(inherited.rate, settings.seconds).samples,
+            inherited.framing.samples,
+        ),
+    ):
+        if asked and asked != found:
+            raise InputError(f"{settings.start} has another {option}. Keep it, or pretrain again.")
+    hidden = () if settings.adapt == "prototype" else Architecture.model_fields["hidden"].default
+    return inherited.model_copy(update={"hidden": hidden})
+
+
+def _initial_run(
+    architecture: Architecture, data: list[Data], settings: Settings, parent: Run | None
+) -> Run:
+    torch.manual_seed(settings.seed)
+    metadata = data[0].metadata
+    model = architecture.build(len(metadata.classes) if metadata else 1)
+    seen = frozenset(trial for part in data for trial in part.training.trials.identity) - {""}
+    if parent and isinstance(parent.model, LiteEmgFm) and isinstance(model, LiteEmgFm):
+        if leaked := sum(part.test.trials.identity.isin(parent.trained_on).sum() for part in data):
+            raise InputError(
+                f"{settings.start} was trained on {leaked} of the test trials. "
+                "Test on what it held out, or train it again with this split."
+            )
+        model.encoder.load_state_dict(parent.model.encoder.state_dict())
+        model.encoder.requires_grad_(settings.adapt == "full")
+        seen |= parent.trained_on
+    return Run(model, architecture, metadata, seen)
+
+
+def _describe(data: list[Data], settings: Settings, run: Run) -> dict[str, Any]:
+    """Everything that decides the weights."""
+    digest = hashlib.sha256()
+    for part in data:
+        digest.update(part.training.trials.to_csv().encode() + part.test.trials.to_csv().encode())
+        digest.update(f"{part.training.conditioning} {part.training.ring}".encode())
+    if settings.start:
+        digest.update((settings.start / files.WEIGHTS).read_bytes())
+    classes = run.metadata and run.metadata.classes
+    return {**settings.model_dump(mode="json"), "classes": classes, "data": digest.hexdigest()}
+
+
+def _plan(
+    run: Run, data: list[Data], settings: Settings, checkpoint: Path
+) -> tuple[torch.nn.Module, Iterator[tuple[int, float]], int]:
+    """Return the objective, the steps that minimise it, and their number."""
+    model, architecture, framing = run.model, run.architecture, run.architecture.framing
+    if isinstance(model, LiteEmgFm) and settings.adapt == "prototype":
+        fit_prototypes(model.to(best_device()), data[0].training)
+        return model, iter(()), 0
+
+    steps, learning_rate = DEFAULTS["probe" if settings.adapt == "probe" else architecture.model]
+    steps, learning_rate = settings.steps or steps, settings.learning_rate or learning_rate
+    schedule = Schedule(steps, settings.batch, learning_rate, settings.seed)
+    crop = round(CROP_SECONDS * architecture.rate)
+    if isinstance(model, LiteEmgFm):
+        import os; crop = framing.samples_for(min(framing.columns, int(os.environ.get("COLS", 2))))
+    plain = settings.preset == "paper"
+    sampler = Sampler(
+        [part.training for part in data],
+        crop=min(crop, framing.samples),
+        crop_steps=0 if plain or framing.samples < 1.5 * crop else round(CROPPED_SHARE * steps),
+        augment=settings.augment and not plain,
+        transitions=settings.preset == "control" or settings.pretrain,
+    )
+    if isinstance(model, LiteEmgFm) and settings.pretrain:
+        if model.encoder.position[..., 0].numel() < 2:
+            raise InputError("The window is a single token, so none can be masked. Lengthen it.")
+        autoencoder = MaskedAutoencoder(model.encoder, settings.mask_ratio)
+        return autoencoder, fit(autoencoder, sampler.mixed, schedule, checkpoint), steps
+    objective = Classification(model)
+    return objective, fit(objective, sampler.labelled, schedule, checkpoint), steps
+
+
+def _export(run: Run, metadata: Metadata, data: Data, folder: Path) -> float:
+    """Write the ONNX file, windows of the training split to calibrate on, and the test windows."""
+    rng = np.random.default_rng(0)
+    training, test = data.training, data.test
+    rows, ends = training.draw(rng, CALIBRATION_WINDOWS, training.length)
+    calibration = training.cut(rows, ends)
+    with replacing(folder / files.CALIBRATION) as scratch:
+        np.savez(scratch, x=calibration, y=training.targets[rows])
+
+    # Shuffled, so that a target that runs only the first few still meets several classes.
+    rows, ends = evenly(test.tile(), TEST_FILE_BYTES // calibration[0].nbytes)
+    order = rng.permutation(len(rows))
+    with replacing(folder / files.TEST) as scratch:
+        np.savez(scratch, x=test.cut(rows[order], ends[order]), y=test.targets[rows[order]])
+
+    probes = calibration[:8].copy()
+    probes[-1, -1] = 0  # a padded or dead channel, which needs the spectrogram's floor
+    leaky = isinstance(run.model, LiteEmgFm) and run.architecture.framing.floor == PAPER_FLOOR
+    return export_onnx(
+        run.model,
+        probes,
+        folder / files.ONNX,
+        {METADATA_KEY: metadata.model_dump_json()},
+        tolerance=LOOSE_TOLERANCE if leaky else TOLERANCE,
+    )
