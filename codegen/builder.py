@@ -1,0 +1,152 @@
+"""Build the float graph, while tracking where each element of each ONNX value is held.
+
+Every element of every Value has a number of its own, and an ONNX value is an array of those
+numbers: its view. A reshape, transpose, slice or concatenation only rearranges a view. Data moves
+when an operator asks for an arrangement that no Value has.
+"""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from .encoding import Array
+from .graph import ZERO, Operator, Value
+from .source import Source
+
+
+class Builder:
+    def __init__(self, source: Source, readers: Counter[str]) -> None:
+        self.source = source
+        self.operators: list[Operator] = []
+        self._readers = readers
+        self._views: dict[str, Array] = {}
+        self._values: list[Value] = []
+        self._starts = [0]
+        self._producers: dict[Value, Operator] = {}
+        self._shared: set[Value] = set()
+        self._copies: dict[tuple[bytes, tuple[int, ...], bool], Value] = {}
+
+    def view(self, name: str) -> Array:
+        if name not in self._views:
+            flat = self.source.positions(name).reshape(1, 1, -1)
+            self._hold(self.operand(name, flat))
+        return self._views[name]
+
+    def set_view(self, name: str, view: Array) -> None:
+        self._views[name] = view
+        if self._readers[name] > 1:
+            self._shared.update(self.holders(view))
+
+    def holders(self, view: Array) -> list[Value]:
+        """The Values that a view draws on."""
+        numbers = view[view != ZERO]
+        if not numbers.size:
+            return []
+        first, last = (bisect_right(self._starts, n) - 1 for n in (numbers.min(), numbers.max()))
+        if first == last:
+            return [self._values[first]]
+        slots = np.unique(np.searchsorted(self._starts, numbers, side="right") - 1)
+        return [self._values[slot] for slot in slots]
+
+    def result(self, name: str, positions: Array, packed: bool = False) -> Value:
+        """A new Value that holds all of an ONNX value in the given arrangement."""
+        value = Value(name, positions, packed)
+        self._hold(value)
+        return value
+
+    def add(self, operator: Operator) -> None:
+        self.operators.append(operator)
+        self._producers[operator.output] = operator
+        self._shared.update(operator.inputs)
+
+    def stored(self, name: str) -> Array | None:
+        """The arrangement in which one Value holds this ONNX value and nothing else, if any."""
+        if name not in self._views:
+            return None
+        view = self._views[name].ravel()
+        holder = self._sole_holder(view)
+        if holder is None or holder.packed:
+            return None
+        positions = np.full(view.size, ZERO, np.int32)
+        positions[view - view.min()] = np.arange(view.size)
+        return None if ZERO in positions else positions.reshape(holder.shape)
+
+    def pixels(self, name: str, axes: Sequence[int] = (-1,)) -> Array:
+        """An arrangement whose channels run over `axes` in order: the stored one, if it does."""
+        positions = self.source.positions(name)
+        positions = positions.reshape(positions.shape or (1,))
+        moved = np.moveaxis(positions, axes, range(-len(axes), 0))
+        fresh = moved.reshape(-1, 1, np.prod(moved.shape[-len(axes) :], dtype=int))
+        stored = self.stored(name)
+        if stored is not None and stored.shape[2] == fresh.shape[2]:
+            listed = stored.reshape(fresh.shape)
+            if np.array_equal(listed[listed[:, 0, 0].argsort()], fresh):
+                return stored
+        return fresh
+
+    def existing(self, name: str, positions: Array) -> Value | None:
+        """The Value that has this arrangement of an ONNX value already, if any."""
+        if name in self.source.constants:
+            return None
+        wanted = self._numbers(name, positions)
+        holder = self._sole_holder(wanted.ravel())
+        if holder is None or holder.shape != wanted.shape or holder.packed:
+            return None
+        return holder if (np.diff(wanted.ravel()) == 1).all() else None
+
+    def operand(self, name: str, positions: Array, packed: bool = False) -> Value:
+        """A Value with this arrangement of an ONNX value. A copy, if one is needed, is `packed`."""
+        if name in self.source.constants:
+            value = Value(name, positions)
+            value.constant = value.arrange(self.source.constants[name][None])[0].astype(np.float64)
+            return value
+        if found := self.existing(name, positions):
+            return found
+        key = (self._numbers(name, positions).tobytes(), positions.shape, packed)
+        if key not in self._copies:
+            self._copies[key] = self.copy(name, positions, packed)
+        return self._copies[key]
+
+    def copy(self, name: str, positions: Array, packed: bool = False) -> Value:
+        """Gather an arrangement of an ONNX value into a new Value."""
+        from .ops.copy import gather  # which, like every operator, imports this module
+
+        self.view(name)
+        numbers = self._numbers(name, positions)
+        holders = self.holders(numbers)
+        starts = np.array([self._starts[self._values.index(holder)] for holder in holders], int)
+        which = np.searchsorted(starts, numbers, side="right") - 1
+        element = np.where(numbers == ZERO, 0, numbers - np.append(starts, 0)[which])
+        output = Value(name, positions, packed)
+        self.add(gather(name, holders, which, element, output))
+        return output
+
+    def sole_producer(self, name: str) -> Operator | None:
+        """The operator whose whole output is this value, if nothing else sees that output."""
+        if self.stored(name) is None:
+            return None
+        (holder,) = self.holders(self._views[name])
+        return None if holder in self._shared else self._producers.get(holder)
+
+    def extend(self, operator: Operator, name: str, positions: Array) -> None:
+        """Note that an operator, having absorbed a node, now gives that node's output."""
+        operator.output = self.result(name, positions)
+        self._producers[operator.output] = operator
+
+    def _hold(self, value: Value) -> None:
+        start = self._starts[-1]
+        self._values.append(value)
+        self._starts.append(start + value.positions.size)
+        view = np.empty(value.positions.size, np.int64)
+        view[value.positions.ravel()] = np.arange(start, self._starts[-1])
+        self.set_view(value.name, view.reshape(self.source.shapes[value.name]))
+
+    def _numbers(self, name: str, positions: Array) -> Array:
+        return np.where(positions == ZERO, ZERO, self._views[name].take(positions))
+
+    def _sole_holder(self, numbers: Array) -> Value | None:
+        holders = self.holders(numbers)
+        whole = len(holders) == 1 and holders[0].positions.size == numbers.size
+        return holders[0] if whole and ZERO not in numbers else None

@@ -1,0 +1,30 @@
+/* What every model compiled by liteemg shares. Yours to ship under any licence. */
+#ifndef LITEEMG_H
+#define LITEEMG_H
+
+#include <stdint.h>
+
+typedef enum {
+    LITEEMG_OK = 0,
+    LITEEMG_BAD_POINTER,    /* a buffer is missing, or not on a 16-byte boundary */
+    LITEEMG_NO_SECOND_CORE, /* a build for two cores was given no way to use the second */
+    LITEEMG_NOT_INITIALISED /* the arena was not prepared by this model's init function */
+} liteemg_status;
+
+/* All the state of a model. Fields that a model does not need may be left zero. */
+typedef struct {
+    void *arena; /* NAME_ARENA_BYTES of internal SRAM, on a 16-byte boundary */
+    void *psram; /* NAME_PSRAM_BYTES of PSRAM, on a 16-byte boundary */
+
+    /* For two cores: begin work(argument) on the other core, and wait until it has returned. */
+    void (*start_second_core)(void *user, void (*work)(void *), void *argument);
+    void (*join_second_core)(void *user);
+
+    /* Optional. Called when a layer has written `bytes` of its output, `offset` bytes from the
+     * first element. A layer that runs a few rows at a time calls it several times. */
+    void (*observe)(void *user, uint32_t layer, const void *data, uint32_t offset, uint32_t bytes);
+
+    void *user; /* passed to the functions above */
+} liteemg_context;
+
+#endif
