@@ -1,0 +1,46 @@
+"""Build the simulator's core with the host's C compiler, on first use."""
+
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from liteemg.common.errors import TargetError
+
+from ..xtensa.build_cache import built_once
+from ..xtensa.toolchain import RUNTIME
+from .generate import generated_sources
+
+CORE = Path(__file__).with_name("core")
+_FLAGS = ("-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing")
+
+
+@cache
+def simulator_path() -> Path:
+    """The simulator's executable, in the user's cache."""
+    compiler = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
+    if compiler is None:
+        raise TargetError("no C compiler to build the simulator with; install gcc or clang")
+    sources = generated_sources()
+    for path in [*sorted(CORE.glob("*.[ch]")), RUNTIME / "requests.h"]:
+        sources[path.name] = path.read_text(encoding="utf-8")
+    # The flag gives the lanes the host's widest vectors. What it turns on is part of the cache's
+    # key, since machines may share a home folder.
+    probe = [compiler, "-march=native", "-dM", "-E", "-x", "c", "-"]
+    native = subprocess.run(probe, input=b"", capture_output=True)
+    flags = [*_FLAGS, "-march=native"] if native.returncode == 0 else list(_FLAGS)
+
+    def build(executable: Path) -> None:
+        for name, text in sources.items():
+            executable.with_name(name).write_text(text, encoding="utf-8")
+        units = [name for name in sources if name.endswith(".c")]
+        command = [compiler, *flags, *units, "-lm", "-o", executable.name]
+        result = subprocess.run(command, cwd=executable.parent, capture_output=True, text=True)
+        if result.returncode != 0:
+            raise TargetError(f"{compiler} could not build the simulator:\n{result.stderr[:2000]}")
+
+    ingredients = [native.stdout, *(text.encode() for text in (*flags, *sources.values()))]
+    return built_once(
+        "simulator.exe" if sys.platform == "win32" else "simulator", ingredients, build
+    )
