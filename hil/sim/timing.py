@@ -15,17 +15,17 @@ STAGES = {
     "multiply": 2,  # scheduler notes that Cadence's compiler left in ESP-DSP and ESP-NN
     "special": 2,  # unknown: rsr, rur and wur
     "float": 5,  # ladders: add.s, mul.s and madd.s take 4 cycles, and read in stage 2
-    "float_store": 1,  # TRM table 1.7-2 for ee.stf
+    "float_store": 2,  # ESP-DSP: its biquad and FFT store a result 4 cycles after it starts
     "to_integer": 4,  # unknown: 4 cycles, as float arithmetic
     "float_move": 3,  # unknown: moves and comparisons in the FPU
 }
 
 # Whole costs in cycles, the instruction's own issue included.
 CYCLES = {
-    "branch": 3,  # TRM 1.7.3 and ladders: a taken branch, or j
-    "indirect_jump": 6,  # ladders: jx
-    "call": 3,  # ladders: call0 and ret take 6; call8, entry and retw take 7
-    "loop": 5,  # ladders: setting up a hardware loop
+    # TRM 1.7.3 and ladders: a taken branch, jump, call or return. The ladders' 6 for jx includes
+    # an l32r and the wait for it, and their 5 for `loop` includes a nop and a j.
+    "jump": 3,
+    "first_loop_back": 1,  # ESP-DSP: its FFTs take this much more for a loop that repeats
     "split_target": 1,  # ladders: added if a jump or a loop lands across a 4-byte fetch word
     "window_spill": 18,  # ladders: an overflow and its underflow take 35 together
     "window_fill": 17,

@@ -109,7 +109,7 @@ MEMORY = [
     *single("s32i.n", "at as imm*4", "iiii ssss tttt 1001", "store(core, as + imm, 4, at)"),
 ]
 
-_BRANCH = "if ({}) jump(core, pc + 4 + imm, CYCLES_BRANCH)"
+_BRANCH = "if ({}) jump(core, pc + 4 + imm)"
 CONTROL = [
     *family("as at -imm", "iiiiiiii .... ssss tttt 0111", """
         bnone  0000  !(as & at)
@@ -156,8 +156,8 @@ CONTROL = [
         loopnez  01  as != 0
         loopgtz  10  S32(as) > 0
     """, effect="start_loop(core, as, pc + 3, pc + 4 + imm, {})"),
-    *single("j", "-imm", "iiiiiiii iiiiiiii ii00 0110", "jump(core, pc + 4 + imm, CYCLES_BRANCH)"),
-    *single("jx", "as", "0000 0000 0000 ssss 1010 0000", "jump(core, as, CYCLES_INDIRECT_JUMP)"),
+    *single("j", "-imm", "iiiiiiii iiiiiiii ii00 0110", "jump(core, pc + 4 + imm)"),
+    *single("jx", "as", "0000 0000 0000 ssss 1010 0000", "jump(core, as)"),
     *family("-imm*4", "iiiiiiii iiiiiiii ii.. 0101", """
         call0   00  0
         call4   01  1
@@ -173,7 +173,7 @@ CONTROL = [
     *single("entry", "as imm*8", "iiiiiiii iiii ssss 0011 0110", "enter_frame(core, as - imm)"),
     *single("movsp", "at= as", "0000 0000 0001 ssss tttt 0000", "at = move_stack(core, as)"),
     *family("", "0000 0000 .... .... .... 0000", """
-        ret      0000 0000 1000  jump(core, core->a[0], CYCLES_CALL)
+        ret      0000 0000 1000  jump(core, core->a[0])
         retw     0000 0000 1001  leave_frame(core)
         isync    0010 0000 0000  hold(core, CYCLES_ISYNC)
         rsync    0010 0000 0001  (void)0
@@ -185,7 +185,7 @@ CONTROL = [
         simcall  0101 0001 0000  serve_request(core)
     """),
     *family("", "1111 0000 00.. 1101", """
-        ret.n   00  jump(core, core->a[0], CYCLES_CALL)
+        ret.n   00  jump(core, core->a[0])
         retw.n  01  leave_frame(core)
         nop.n   11  (void)0
     """),

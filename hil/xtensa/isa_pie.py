@@ -82,7 +82,7 @@ ARITHMETIC = [
     """),
     *single("ee.notq", "qz= qx", "11zz1101 z1111111 xx0x0100", "qz = ~qx"),
     *family("qz= qx", "11xx1101 x0111111 .zzz0100", """
-        ee.vsl.32  0  qz = shift_left_32(qx, core->sar)
+        ee.vsl.32  0  qz = shift_left_32(core, qx)
         ee.vsr.32  1  qz = shift_right_32(qx, core->sar)
     """),
 ]
@@ -149,12 +149,13 @@ ACCUMULATORS = [
             "111000uu y01euEEE xxYY1100 ssss111X", _LOAD_NEXT.format(_BY_LANE_8)),
     *single("ee.vsmulas.s16.qacc.ld.incp", f"qu=late as+ qx qy sel {_MAC_QACC}",
             "111000uu y111ueee xxYY1100 ssss111X", _LOAD_NEXT.format(_BY_LANE_16)),
+    # The manual shows only 0 for these shifts' last operand. ESP-DSP also passes 1, to no effect.
     *family("qz= as sel qacc_l+ qacc_h+ unit", "11zz1101 z111.e10 ssss0100", """
         ee.srcmb.s8.qacc   1  qz = shift_qacc_s8(core, as & 31)
         ee.srcmb.s16.qacc  0  qz = shift_qacc_s16(core, as & 63)
-    """, effect="require_zero(core, sel); {}"),
+    """),
     *single("ee.srs.accx", "ar= as sel accx+ unit", "01111110 0e01rrrr ssss0100",
-            "require_zero(core, sel); ar = shift_accx(core, as & 63)"),
+            "ar = shift_accx(core, as & 63)"),
     *single("ee.zero.accx", "accx=", "00100101 00001000 00000100", "core->accx = 0"),
     *single("ee.zero.qacc", "qacc_l= qacc_h=", "00100101 00001000 01000100", "zero_qacc(core)"),
     *family("qx qacc_l= qacc_h=", "11xx1101 x1111111 0.1.0100", """
@@ -248,12 +249,12 @@ MEMORY = [
             f"store_vector(core, {_INDEXED}, 4, broadcast(qv[sel], 4))"),
     *_addressed("ldf.64", "fy=late fx=late", "-imm*8", "111000II xxxxIIII yyyy010i ssss111I",
                 "xxxx0110 yyyydddd ssss0000", _TWO_FLOATS),
-    *_addressed("stf.64", "fy fx", "-imm*8", "111000II xxxxIIII yyyy011i ssss111I",
+    *_addressed("stf.64", "fy@float_store fx@float_store", "-imm*8", "111000II xxxxIIII yyyy011i ssss111I",
                 "xxxx0111 yyyydddd ssss0000", "store_vector(core, as, 8, (Vector){fx, fy})"),
     *_addressed("ldf.128", "fz=late fy=late fx=late fw=late", "-imm*16",
                 "10000zzz wwwwzyyy xxxxiiii ssss111y", "10001zzz wwwwzyyy xxxxdddd ssss111y",
                 _FOUR_FLOATS),
-    *_addressed("stf.128", "fz fy fx fw", "-imm*16",
+    *_addressed("stf.128", " ".join(f"f{each}@float_store" for each in "zyxw"), "-imm*16",
                 "10010zzz wwwwzyyy xxxxiiii ssss111y", "10011zzz wwwwzyyy xxxxdddd ssss111y",
                 "store_vector(core, as, 16, (Vector){fw, fx, fy, fz})"),
     *_qacc_widening_load("s8", "010001", "0001"),

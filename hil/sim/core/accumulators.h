@@ -84,11 +84,6 @@ INLINE uint32_t shift_accx(Core *core, uint32_t shift) {
     return saturate(shifted, 32);
 }
 
-INLINE void require_zero(Core *core, int32_t last_operand) {
-    if (last_operand != 0)
-        stop(core, "the manual defines this shift only with a last operand of 0");
-}
-
 INLINE void zero_qacc(Core *core) { widen_s8(core, (Vector){0}); }
 
 INLINE uint8_t *qacc_bytes(Core *core, int half, uint32_t offset) {

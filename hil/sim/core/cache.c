@@ -46,16 +46,17 @@ static Line *fill(Cache *cache, uint32_t address, uint64_t now) {
         if (set[way].last_use < line->last_use)
             line = &set[way];
 
-    uint64_t start = MAX(now, bus_free_at) + (line->dirty ? settings.write_back_cycles : 0);
+    uint64_t start = MAX(now, bus_free_at);
     uint64_t first = settings.flash_first_cycles, whole = settings.flash_line_cycles;
     if (cache == &code_cache)
         first = settings.code_first_cycles, whole = settings.code_line_cycles;
     else if (address >= settings.psram_start)
         first = settings.psram_first_cycles, whole = settings.psram_line_cycles;
 
+    /* The line that makes way is written back afterwards, while the core goes on. */
+    bus_free_at = start + whole + (line->dirty ? settings.write_back_cycles : 0);
     evict(cache, line);
-    bus_free_at = start + whole;
-    *line = (Line){start + first, start + first, bus_free_at, number, true, false};
+    *line = (Line){start + first, start + first, start + whole, number, true, false};
     cache->place[number] = line - cache->lines + 1;
     return line;
 }

@@ -55,7 +55,9 @@ INLINE void start_loop(Core *core, uint32_t count, uint32_t begin, uint32_t end,
     core->loop_count = count - 1;
     core->loop_begin = begin;
     core->loop_end = end;
-    jump(core, entered ? begin : end, CYCLES_LOOP);
+    core->loop_is_new = true;
+    if (!entered)
+        jump(core, end);
 }
 
 /* `size` is how many quads of registers the callee's `entry` will hide. */
@@ -63,7 +65,7 @@ INLINE void call(Core *core, uint32_t target, uint32_t size) {
     uint32_t next = core->pc + 3;
     core->a[4 * size] = size ? size << 30 | (next & 0x3fffffff) : next;
     core->call_size = size;
-    jump(core, target, CYCLES_CALL);
+    jump(core, target);
 }
 
 INLINE float F(uint32_t bits) {

@@ -77,12 +77,15 @@ INLINE Vector shift_right_32(Vector x, uint32_t shift) {
     return shift < 32 ? (Vector)(LANES(s32, x) >> (int32_t)shift) : (Vector){0};
 }
 
-/* Silicon saturates for a shift of 32. */
-INLINE Vector shift_left_32(Vector x, uint32_t shift) {
-    if (shift < 32)
-        return x << shift;
-    for (int i = 0; i < 4; i++)
-        x[i] = saturate((int32_t)x[i] * (INT64_C(1) << 32), 32);
+/* The manual says that an overflow wraps, but at a shift of 32, the only one measured, silicon
+ * saturates. Either answer for a smaller shift might differ from the chip's, so none is given. */
+static inline Vector shift_left_32(Core *core, Vector x) {
+    for (int i = 0; i < 4; i++) {
+        int64_t exact = (int32_t)x[i] * (INT64_C(1) << MIN(core->sar, 32));
+        x[i] = saturate(exact, 32);
+        if (core->sar < 32 && (int32_t)x[i] != exact)
+            stop(core, "ee.vsl.32 overflows, and what silicon then gives is not known");
+    }
     return x;
 }
 

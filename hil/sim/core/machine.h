@@ -19,12 +19,12 @@ enum { MOST_OPERANDS = 8, MOST_FIELDS = 10, MOST_FRAMES = 4096, CODE_LINE_BYTES 
 /* The command line's NAME=VALUE settings; memory_map.py and timing.py explain them. */
 #define SETTINGS(X)                                                                                \
     X(iram_start)                                                                                  \
-    X(iram_shared_start) X(iram_end) X(sram_start) X(sram_end) X(flash_code_start)                 \
-        X(flash_data_start) X(flash_bytes) X(psram_start) X(psram_bytes) X(dcache_bytes)           \
-            X(dcache_line_bytes) X(dcache_ways) X(icache_bytes) X(icache_ways)                     \
-                X(flash_line_cycles) X(psram_line_cycles) X(code_line_cycles) X(write_back_cycles) \
-                    X(flash_first_cycles) X(psram_first_cycles) X(code_first_cycles)               \
-                        X(cycle_limit) X(trap_unaligned)
+    X(iram_shared_start)                                                                           \
+    X(iram_end) X(sram_start) X(sram_end) X(flash_code_start) X(flash_data_start) X(flash_bytes)   \
+        X(psram_start) X(psram_bytes) X(dcache_bytes) X(dcache_line_bytes) X(dcache_ways)          \
+            X(icache_bytes) X(icache_ways) X(flash_line_cycles) X(psram_line_cycles)               \
+                X(code_line_cycles) X(write_back_cycles) X(flash_first_cycles)                     \
+                    X(psram_first_cycles) X(code_first_cycles) X(cycle_limit) X(trap_unaligned)
 #define DECLARE_SETTING(name) uint64_t name;
 typedef struct {
     SETTINGS(DECLARE_SETTING)
@@ -61,7 +61,7 @@ typedef struct Core {
     uint64_t now, run_until, idle, stalls[CYCLE_KINDS];
     uint64_t unready[LAST_STAGE - 1]; /* registers that cannot be read in 1, 2, ... cycles */
     uint32_t bubbles, jump_target, fetched_line;
-    bool jumped, running;
+    bool jumped, loop_is_new, running;
     uint64_t profiled[CYCLE_KINDS];
 
     /* Windows slide along one long array; windows.c says which of them are in the 64 registers. */
@@ -131,10 +131,10 @@ INLINE void bubble(Core *core, CycleKind kind, uint32_t cycles) {
     core->bubbles += cycles;
 }
 
-INLINE void jump(Core *core, uint32_t target, uint32_t cycles) {
+INLINE void jump(Core *core, uint32_t target) {
     core->jump_target = target;
     core->jumped = true;
-    bubble(core, BRANCH, cycles - 1);
+    bubble(core, BRANCH, CYCLES_JUMP - 1);
 }
 
 #endif

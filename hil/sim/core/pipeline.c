@@ -60,12 +60,16 @@ INLINE void pass_one_cycle(uint64_t unready[MASKS]) {
         unready[i] = i + 1 < MASKS ? unready[i + 1] : 0;
 }
 
+INLINE void lose_cycles(Core *core, int cycles, uint64_t unready[MASKS]) {
+    stall(core, BRANCH, cycles);
+    while (cycles--)
+        pass_one_cycle(unready);
+}
+
 INLINE Decoded *land(Core *core, uint32_t target, uint64_t unready[MASKS]) {
     Decoded *decoded = instruction_at(core, target);
-    if (target % 4 + decoded->length > 4) {
-        stall(core, BRANCH, CYCLES_SPLIT_TARGET);
-        pass_one_cycle(unready);
-    }
+    if (target % 4 + decoded->length > 4)
+        lose_cycles(core, CYCLES_SPLIT_TARGET, unready);
     return decoded;
 }
 
@@ -110,6 +114,9 @@ void run_core(Core *core) {
         }
         if (RARELY(pc == core->loop_end) && core->loop_count) {
             core->loop_count--;
+            if (core->loop_is_new)
+                lose_cycles(core, CYCLES_FIRST_LOOP_BACK, unready);
+            core->loop_is_new = false;
             pc = core->loop_begin;
             decoded = land(core, pc, unready);
         }

@@ -56,7 +56,7 @@ void leave_frame(Core *core) {
         stop(core, "return through a damaged a0, 0x%08x", link);
     make_caller_resident(core);
     core->a = frame(core, --core->depth);
-    jump(core, (core->pc & 0xc0000000) | (link & 0x3fffffff), CYCLES_CALL);
+    jump(core, (core->pc & 0xc0000000) | (link & 0x3fffffff));
 }
 
 uint32_t move_stack(Core *core, uint32_t stack_pointer) {
