@@ -105,9 +105,13 @@ def _show_classifier(metrics: dict[str, Any]) -> None:
         )
     if delay := metrics.get("delay"):
         median = f", after a median of {delay['median_seconds']:.2f} s" if delay["reached"] else ""
-        say(f"A steady right answer follows {delay['reached']} of {delay['onsets']} onsets{median}.")
+        say(
+            f"A steady right answer follows {delay['reached']} of {delay['onsets']} onsets{median}."
+        )
     else:
-        say("The delay from onset is not measured: no test gesture follows a window's worth of rest.")
+        say(
+            "The delay from onset is not measured: no test gesture follows a window's worth of rest."
+        )
 
 
 def _share(part: int, whole: int) -> str:
@@ -139,7 +143,10 @@ def show_summary(summary: "Summary") -> None:
         say(f"note: {note}")
     show_table(
         ["Channel", "Amplitude over time", "Faults", "Mean", "Deviation"],
-        ((c.name, c.sketch, c.faults, f"{c.mean:.4g}", f"{c.deviation:.4g}") for c in summary.channels),
+        (
+            (c.name, c.sketch, c.faults, f"{c.mean:.4g}", f"{c.deviation:.4g}")
+            for c in summary.channels
+        ),
         left=3,
     )
     show_table(

@@ -18,7 +18,7 @@ LARGEST_RATIO_TERM = 256
 
 
 class Frozen(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class Filter(Frozen):

@@ -42,6 +42,7 @@ class Dataset(Choices):
     name: str
     folder: Path
     files: str
+    exclude: Names = ()
     subjects: Ids = ()
     classes: dict[Id, Id] = {}
     ignore: Ids = ()
@@ -69,7 +70,8 @@ class Dataset(Choices):
         names = glob.glob(wildcards, root_dir=self.folder, recursive=True)  # noqa: PTH207
         paths = {}
         for name in sorted(names, key=natural):
-            if found := re.fullmatch(pattern, Path(name).as_posix()):
+            found = re.fullmatch(pattern, Path(name).as_posix())
+            if found and not any(map(Path(name).match, self.exclude)):
                 fields = {key: canonical(value) for key, value in found.groupdict().items()}
                 if "subject" not in fields or self._wants(fields["subject"]):
                     paths[self.folder / name] = fields

@@ -48,17 +48,16 @@ def augmented(
     windows: Windows, rows: Integers, ends: Integers, length: int, rng: Generator
 ) -> Floats:
     """Cut training windows, each disturbed in a few ways or in none."""
-    import os; P = eval(os.environ.get("AUG", "{}"))
     design = windows.conditioning.filter
-    t = P.get("turn", 0.1)
-    batch = windows.cut(rows, ends, length, turns=rng.choice([-1, 0, 1], len(rows), p=[t, 1-2*t, t]))
+    turns = rng.choice([-1, 0, 1], len(rows), p=[0.06, 0.88, 0.06])
+    batch = windows.cut(rows, ends, length, turns)
     x = batch[:, : len(windows.conditioning.channels)]
 
     def levels(count: int, low: float, high: float) -> Floats:
         return np.geomspace(low, high, 64, dtype=np.float32)[rng.integers(64, size=(count, 1, 1))]
 
-    change_gain(x, rng, P.get("g", 3), together=True)
-    change_gain(x, rng, P.get("gc", 1.5))
+    change_gain(x, rng, decibels=4, together=True)
+    change_gain(x, rng, decibels=2.5)
     # Rows are in random order, so a slice of the batch is a random share of it.
     quarter = len(x) // 4
     noisy, humming, knocked = x[:quarter], x[quarter // 2 :][:quarter], x[2 * quarter :][:quarter]
@@ -66,5 +65,5 @@ def augmented(
     add_hum(humming, rng, levels(quarter, 0.01, 0.3), design.rate)
     add_motion(knocked, rng, levels(quarter, 0.3, 5), design)
     if x.shape[1] > 2:
-        kill_channel(x[::4], rng)
+        kill_channel(x[3::4], rng)
     return batch

@@ -61,7 +61,9 @@ def evaluate(
 
 def _baselines(metadata: Metadata, training: Windows, test: Windows) -> dict[str, Predictor]:
     classes_of = training.trials.assign(target=training.targets).groupby("subject").target.nunique()
-    known = len(classes_of) > 1 and classes_of.min() > 1 and set(test.subjects) <= set(classes_of.index)
+    known = (
+        len(classes_of) > 1 and classes_of.min() > 1 and set(test.subjects) <= set(classes_of.index)
+    )
     baselines = {
         "LDA" + " per user" * per_user + ", log amplitudes" * log: fit_lda(training, log, per_user)
         for per_user in ([False, True] if known else [False])
@@ -151,9 +153,13 @@ def false_wakes(predictor: Predictor, test: Windows, motion: float = 0) -> dict[
     for row in np.flatnonzero((test.targets == 0) & (test.stop - test.start >= test.length)):
         stream = test.cut(row[None], test.stop[row, None], test.stop[row] - test.start[row])
         for first in range(0, stream.shape[2], test.length) if motion else ():
-            add_motion(stream[:, :live, first : first + test.length], rng, motion, test.signals.filter)
+            add_motion(
+                stream[:, :live, first : first + test.length], rng, motion, test.signals.filter
+            )
         views = np.lib.stride_tricks.sliding_window_view(stream[0], test.length, axis=1)[:, ::hop]
-        batches = (views[:, n : n + 256].swapaxes(0, 1).copy() for n in range(0, views.shape[1], 256))
+        batches = (
+            views[:, n : n + 256].swapaxes(0, 1).copy() for n in range(0, views.shape[1], 256)
+        )
         opened = np.concatenate([predictor(x, test.subjects[[row] * len(x)]) for x in batches])
         # A gate that is still open from the gesture before has not woken again.
         before = opened[0] if test.start[row] > test.earliest[row] else 0

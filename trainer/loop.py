@@ -14,7 +14,11 @@ import torch
 import torch.distributed as distributed
 from numpy.typing import NDArray
 from torch import nn
+from torch.optim import Optimizer
 
+from liteemg.common.errors import InputError
+
+from .optimisers import make_optimisers
 from .storage import load_tensors, save_tensors
 
 Batches = Callable[[np.random.Generator, int, int], Sequence[NDArray[Any]]]  # (rng, step, size)
@@ -22,12 +26,13 @@ Batches = Callable[[np.random.Generator, int, int], Sequence[NDArray[Any]]]  # (
 
 @dataclass(frozen=True)
 class Schedule:
-    """AdamW with a linear warm-up and a cosine decay."""
+    """A linear warm-up and a cosine decay."""
 
     steps: int
     batch: int  # over all processes
     learning_rate: float
     seed: int = 0
+    muon: bool = True  # or else AdamW alone
     weight_decay: float = 0.01
     warm_up: float = 0.1
     clip: float = 1.0
@@ -51,8 +56,10 @@ def fit(
     rank, processes = process_rank(), distributed.get_world_size() if _together() else 1
     device = best_device()
     objective.to(device)
-    optimiser = _optimiser(objective, schedule)
-    done = _restore(checkpoint, objective, optimiser) if checkpoint else 0
+    dtype = torch.bfloat16 if _has_bfloat16(device) else torch.float32
+    muon = dtype if schedule.muon else None
+    optimisers = make_optimisers(objective, schedule.weight_decay, schedule.rate_scales, muon)
+    done = _restore(checkpoint, objective, optimisers) if checkpoint else 0
     model = nn.parallel.DistributedDataParallel(objective) if _together() else objective
     saved = time.monotonic()
 
@@ -60,36 +67,24 @@ def fit(
         rng = np.random.default_rng([schedule.seed, step, rank])
         torch.manual_seed(rng.integers(2**63))
         arrays = batches(rng, step, math.ceil(schedule.batch / processes))
-        for group in optimiser.param_groups:
-            group["lr"] = schedule.rate_at(step) * group["scale"]
-
         _start_training(objective)
-        with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
+        with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
             loss = model(*(torch.from_numpy(array).to(device) for array in arrays))
-        optimiser.zero_grad()
+        objective.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(objective.parameters(), schedule.clip, foreach=True)
-        optimiser.step()
+        for optimiser in optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = schedule.rate_at(step) * group["scale"]
+            optimiser.step()
 
+        if not math.isfinite(loss.item()):
+            raise InputError(f"Training diverged at step {step + 1}. Lower the learning rate.")
         due = step + 1 == schedule.steps or time.monotonic() - saved > schedule.save_seconds
         if checkpoint and due and rank == 0:
-            _save(checkpoint, objective, optimiser, step + 1)
+            _save(checkpoint, objective, optimisers, step + 1)
             saved = time.monotonic()
         yield step + 1, loss.item()
-
-
-def _optimiser(objective: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for name, parameter in objective.named_parameters():
-        if parameter.requires_grad:
-            scales = [s for prefix, s in schedule.rate_scales.items() if name.startswith(prefix)]
-            decay = schedule.weight_decay if parameter.ndim > 1 else 0.0
-            groups.setdefault((math.prod(scales), decay), []).append(parameter)
-    return torch.optim.AdamW(
-        [{"params": p, "scale": scale, "weight_decay": decay} for (scale, decay), p in groups.items()],
-        betas=(0.9, 0.95),
-        fused=True,
-    )
 
 
 def _start_training(module: nn.Module) -> None:
@@ -100,14 +95,15 @@ def _start_training(module: nn.Module) -> None:
             part.eval()
 
 
-def _save(path: Path, objective: nn.Module, optimiser: torch.optim.Optimizer, step: int) -> None:
+def _save(path: Path, objective: nn.Module, optimisers: list[Optimizer], step: int) -> None:
     tensors = {f"model/{name}": value for name, value in objective.state_dict().items()}
-    for index, moments in optimiser.state_dict()["state"].items():
-        tensors |= {f"{index}/{name}": value for name, value in moments.items()}
+    for optimiser in optimisers:
+        for index, moments in optimiser.state_dict()["state"].items():
+            tensors |= {f"{type(optimiser).__name__}.{index}/{n}": v for n, v in moments.items()}
     save_tensors(path, tensors, {"step": step})
 
 
-def _restore(path: Path, objective: nn.Module, optimiser: torch.optim.Optimizer) -> int:
+def _restore(path: Path, objective: nn.Module, optimisers: list[Optimizer]) -> int:
     content = path.read_bytes() if process_rank() == 0 and path.exists() else b""
     if _together():
         content = _from_first_process(content)
@@ -119,8 +115,12 @@ def _restore(path: Path, objective: nn.Module, optimiser: torch.optim.Optimizer)
         owner, name = key.split("/")
         owners.setdefault(owner, {})[name] = value
     objective.load_state_dict(owners.pop("model"))
-    moments = {int(index): state for index, state in owners.items()}
-    optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
+    for optimiser in optimisers:
+        prefix = f"{type(optimiser).__name__}."
+        moments = {
+            int(k.removeprefix(prefix)): v for k, v in owners.items() if k.startswith(prefix)
+        }
+        optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
     return int(facts["step"])
 
 

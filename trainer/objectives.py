@@ -20,19 +20,38 @@ MOST_HELD_OUT_WINDOWS = 2000
 
 
 class Classification(nn.Module):
-    weight: Tensor | None
+    """Cross-entropy. With several subjects, a second head must also tell whose gesture it is.
 
-    def __init__(self, model: nn.Module) -> None:
+    Arms differ more than gestures do. That head, dropped after training, keeps the encoder from
+    blurring them into one.
+    """
+
+    def __init__(self, model: LiteEmgFm, classes: int, subjects: int = 1) -> None:
         super().__init__()
-        self.model, gate = model, isinstance(model, Gate)
-        self.smoothing = 0.0 if gate else 0.1
-        self.register_buffer("weight", torch.tensor([1, MISS_COST]) if gate else None)
+        self.model, self.subjects = model, subjects
+        self.whose = nn.Linear(model.encoder.width, classes * subjects) if subjects > 1 else None
+        self.loss = nn.CrossEntropyLoss(label_smoothing=0.1)
 
-    def forward(self, windows: Tensor, targets: Tensor) -> Tensor:
-        logits = self.model(windows).float()
-        return nn.functional.cross_entropy(
-            logits, targets, self.weight, label_smoothing=self.smoothing
-        )
+    def forward(self, windows: Tensor, targets: Tensor, subjects: Tensor) -> Tensor:
+        embeddings = self.model.encoder(windows)
+        loss: Tensor = self.loss(self.model.head(embeddings).float(), targets)
+        if self.whose:
+            return loss.add(
+                self.loss(self.whose(embeddings).float(), targets * self.subjects + subjects)
+            )
+        return loss
+
+
+class Waking(nn.Module):
+    """Cross-entropy in which a missed gesture costs more than a false wake."""
+
+    def __init__(self, model: Gate) -> None:
+        super().__init__()
+        self.model, self.loss = model, nn.CrossEntropyLoss(torch.tensor([1, MISS_COST]))
+
+    def forward(self, windows: Tensor, targets: Tensor, _subjects: Tensor) -> Tensor:
+        loss: Tensor = self.loss(self.model(windows).float(), targets)
+        return loss
 
 
 @dataclass(frozen=True)
@@ -45,8 +64,12 @@ class Sampler:
     augment: bool
     transitions: bool
 
-    def labelled(self, rng: np.random.Generator, step: int, size: int) -> tuple[Floats, Integers]:
-        return self._draw(self.sources[0], rng, step, size)
+    def labelled(
+        self, rng: np.random.Generator, step: int, size: int
+    ) -> tuple[Floats, Integers, Integers]:
+        (source,) = self.sources
+        x, rows = self._draw(source, rng, step, size)
+        return x, source.targets[rows], source.subject_numbers[rows]
 
     def mixed(self, rng: np.random.Generator, step: int, size: int) -> tuple[Floats]:
         """Data sets count by the root of their duration, so that a large one drowns no other."""
@@ -60,8 +83,8 @@ class Sampler:
         length = self.crop if step < self.crop_steps else source.length
         rows, ends = source.draw(rng, size, length, self.transitions)
         if self.augment:
-            return augmented(source, rows, ends, length, rng), source.targets[rows]
-        return source.cut(rows, ends, length), source.targets[rows]
+            return augmented(source, rows, ends, length, rng), rows
+        return source.cut(rows, ends, length), rows
 
 
 def fit_prototypes(model: LiteEmgFm, training: Windows) -> None:
@@ -78,7 +101,9 @@ def fit_prototypes(model: LiteEmgFm, training: Windows) -> None:
     head.load_state_dict({"weight": prototypes, "bias": -prototypes @ centre})
 
 
-def masked_error(autoencoder: MaskedAutoencoder, training: Windows, test: Windows) -> dict[str, float]:
+def masked_error(
+    autoencoder: MaskedAutoencoder, training: Windows, test: Windows
+) -> dict[str, float]:
     """The held-out error, beside that of always answering the mean training spectrum."""
     spectrogram, live = autoencoder.encoder.spectrogram, len(test.conditioning.channels)
 

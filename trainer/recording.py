@@ -21,7 +21,9 @@ def canonical(value: object) -> str:
     """Spell a label or an id one way: 3, 3.0 and "03" are all "3", and "Fist " is "fist"."""
     text = (value.decode() if isinstance(value, bytes) else str(value)).strip().casefold()
     try:
-        return f"{float(text.replace(',', '.')):.15g}" if set(text) <= set("-0123456789.,") else text
+        return (
+            f"{float(text.replace(',', '.')):.15g}" if set(text) <= set("-0123456789.,") else text
+        )
     except ValueError:
         return text
 
@@ -89,5 +91,7 @@ def number_repetitions(trials: list[Trial], rest: str) -> tuple[Trial, ...]:
         if trial.repetition or trial.label not in (rest, UNLABELLED):
             seen[trial.label] += 1
             repetition = trial.repetition or str(seen[trial.label])
-            numbered += [replace(t, repetition=repetition) for t in trials[len(numbered) : index + 1]]
+            numbered += [
+                replace(t, repetition=repetition) for t in trials[len(numbered) : index + 1]
+            ]
     return (*numbered, *(replace(t, repetition=repetition) for t in trials[len(numbered) :]))

@@ -54,5 +54,7 @@ def _load_program(path: Path) -> tuple[torch.nn.Module, torch.Tensor]:
     if len(inputs) != 1:
         raise InputError(f"{path} has {len(inputs)} inputs. Export it with one.")
     # A dynamic batch runs one sample at a time, as the target does.
-    shape = [1 if n == 0 and not isinstance(s, int) else int(s) for n, s in enumerate(inputs[0].shape)]
+    shape = [
+        1 if n == 0 and not isinstance(s, int) else int(s) for n, s in enumerate(inputs[0].shape)
+    ]
     return program.module(), torch.empty(shape, dtype=inputs[0].dtype)

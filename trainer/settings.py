@@ -14,8 +14,8 @@ ModelName = Literal["small", "paper", "gate"]
 
 # Steps and peak learning rate.
 DEFAULTS = {
-    "small": (3000, 3e-3),
-    "paper": (3000, 3e-4),
+    "small": (4000, 3e-3),
+    "paper": (4000, 1e-3),
     "gate": (1000, 3e-3),
     "probe": (1000, 3e-3),
 }

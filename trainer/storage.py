@@ -23,7 +23,9 @@ def save_tensors(path: Path, tensors: Mapping[str, torch.Tensor], facts: dict[st
         scratch.write_bytes(content)
 
 
-def load_tensors(path: Path, content: bytes = b"") -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+def load_tensors(
+    path: Path, content: bytes = b""
+) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
     """Read the file, or take its `content` from a process that has."""
     content = content or path.read_bytes()
     try:

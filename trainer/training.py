@@ -23,7 +23,7 @@ from .export import LOOSE_TOLERANCE, TOLERANCE, export_onnx
 from .loop import Schedule, best_device, fit, process_group, process_rank
 from .models.autoencoder import MaskedAutoencoder
 from .models.liteemg_fm import PAPER_FLOOR, Framing, LiteEmgFm
-from .objectives import Classification, Sampler, fit_prototypes, masked_error
+from .objectives import Classification, Sampler, Waking, fit_prototypes, masked_error
 from .recording import REST, UNLABELLED, natural
 from .run import Architecture, Run
 from .settings import DEFAULTS, Settings
@@ -32,8 +32,8 @@ from .windows import Windows, evenly, fit_conditioning
 
 Progress = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
 
-CROP_SECONDS = 1.0
-CROPPED_SHARE = 0.9  # of the steps
+CROP_SECONDS, CROP_COLUMNS = 1.0, 2  # a column of tokens is about half a second
+CROPPED_SHARE = 0.95  # of the steps
 CALIBRATION_WINDOWS = 200
 TEST_FILE_BYTES = 2**27
 
@@ -73,8 +73,6 @@ def train(
             files.claim_folder(folder, _describe(data, settings, run), overwrite)
         objective, steps, total = _plan(run, data, settings, folder / files.CHECKPOINT)
         for step, loss in steps:
-            if not np.isfinite(loss):
-                raise InputError(f"Training diverged at step {step}. Lower --learning-rate.")
             if first:
                 progress(f"training, loss {loss:.3f}", step, total)
     if not first:
@@ -118,7 +116,8 @@ def prepare(dataset: Dataset, architecture: Architecture, settings: Settings) ->
         "trials are shorter than a window, which takes in their neighbours or repeats them": (
             both.stop - both.start < architecture.framing.samples
         ).sum(),
-        "unlabelled trials are not used": (both.label == UNLABELLED).sum() * (not settings.pretrain),
+        "unlabelled trials are not used": (both.label == UNLABELLED).sum()
+        * (not settings.pretrain),
         f"channels are used: {', '.join(kept)}": len(kept) * (len(kept) < len(signals.channels)),
         "channels are flat in training, and are ignored": conditioning.scale.count(0),
     }
@@ -136,7 +135,9 @@ def prepare(dataset: Dataset, architecture: Architecture, settings: Settings) ->
             conditioning=conditioning,
         )
     windows = (Windows(signals, side, conditioning, index) for side in (training, test))
-    return Data(next(windows), next(windows), split, metadata, [f"{dataset.name}: {n}" for n in notes])
+    return Data(
+        next(windows), next(windows), split, metadata, [f"{dataset.name}: {n}" for n in notes]
+    )
 
 
 def _classes(
@@ -239,11 +240,11 @@ def _plan(
 
     steps, learning_rate = DEFAULTS["probe" if settings.adapt == "probe" else architecture.model]
     steps, learning_rate = settings.steps or steps, settings.learning_rate or learning_rate
-    schedule = Schedule(steps, settings.batch, learning_rate, settings.seed)
+    plain = settings.preset == "paper"
+    schedule = Schedule(steps, settings.batch, learning_rate, settings.seed, muon=not plain)
     crop = round(CROP_SECONDS * architecture.rate)
     if isinstance(model, LiteEmgFm):
-        import os; crop = framing.samples_for(min(framing.columns, int(os.environ.get("COLS", 2))))
-    plain = settings.preset == "paper"
+        crop = framing.samples_for(CROP_COLUMNS)
     sampler = Sampler(
         [part.training for part in data],
         crop=min(crop, framing.samples),
@@ -256,7 +257,15 @@ def _plan(
             raise InputError("The window is a single token, so none can be masked. Lengthen it.")
         autoencoder = MaskedAutoencoder(model.encoder, settings.mask_ratio)
         return autoencoder, fit(autoencoder, sampler.mixed, schedule, checkpoint), steps
-    objective = Classification(model)
+    objective: torch.nn.Module
+    if isinstance(model, LiteEmgFm):
+        # Telling arms apart helps only where the same arms come back.
+        personal = data[0].split.by != "subject" and settings.adapt == "full" and not plain
+        training = data[0].training
+        subjects = len(set(training.subjects)) if personal else 1
+        objective = Classification(model, len(set(training.targets)), subjects)
+    else:
+        objective = Waking(model)
     return objective, fit(objective, sampler.labelled, schedule, checkpoint), steps
 
 

@@ -59,6 +59,7 @@ class Windows:
             trials[column].to_numpy(np.int64) for column in ("start", "stop", "earliest", "latest")
         )
         self.subjects = trials.subject.to_numpy(str)
+        self.subject_numbers = np.unique(self.subjects, return_inverse=True)[1]
         self.targets = np.array([class_index[x] if class_index else 0 for x in trials.label], int)
         # Every class is drawn equally often, and within a class every sample is.
         duration = self.stop - self.start
@@ -74,9 +75,9 @@ class Windows:
         return rows, rng.integers(np.minimum(first, last), np.maximum(first, last), endpoint=True)
 
     def tile(self, length: int | None = None) -> tuple[Integers, Integers]:
-        """As many windows as fit side by side in the middle of each trial, and at least one."""
+        """Windows side by side in the middle of each trial: one fewer than fit, but at least one."""
         length = length or self.length
-        counts = np.maximum((self.stop - self.start) // length, 1)
+        counts = np.maximum((self.stop - self.start) // length - 1, 1)
         rows = np.repeat(np.arange(len(counts)), counts)
         position = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
         origin = (self.start + self.stop - counts * length) // 2

@@ -17,8 +17,9 @@ class MaskedAutoencoder(nn.Module):
         mirror: list[nn.Module] = []
         for block, pool in reversed(list(enumerate(encoder.pools))):
             inputs, outputs = encoder.widths[block + 1], encoder.widths[block]
-            mirror += [nn.ConvTranspose2d(inputs, outputs, pool, stride=pool), nn.GELU()]
-        self.decoder = nn.Sequential(*mirror[:-1])
+            unpool = nn.ConvTranspose2d(inputs, outputs, pool, stride=pool)
+            mirror += [unpool, nn.BatchNorm2d(outputs), nn.ReLU()]
+        self.decoder = nn.Sequential(*mirror[:-2])
 
     def forward(self, window: Tensor) -> Tensor:
         spectrogram = self.encoder.spectrogram(window)

@@ -69,6 +69,8 @@ def read_recordings(path: Path, choices: Choices | None = None) -> Iterator[Reco
             yield sheet.to_recording(choices)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    except FileNotFoundError as error:
+        raise InputError(f"{path} needs {error.filename}, which is missing.") from None
     except Exception as error:  # each library has errors of its own for a damaged file
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
         raise InputError(

@@ -52,7 +52,9 @@ def sheet_of(variables: Mapping[str, Any]) -> Sheet:
         seen.add(name)
         array = np.squeeze(value)
         if array.ndim == 0:
-            sheet.facts |= {k: array.item() for k, usual in FACTS.items() if matching(usual, [name])}
+            sheet.facts |= {
+                k: array.item() for k, usual in FACTS.items() if matching(usual, [name])
+            }
         elif array.ndim == 1:
             vectors[name] = array
         elif array.ndim == 2:  # time is the longer axis

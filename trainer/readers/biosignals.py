@@ -31,9 +31,9 @@ def read_edf(path: Path) -> Iterator[Sheet]:
 def read_wfdb(path: Path) -> Iterator[Sheet]:
     import wfdb
 
-    record = wfdb.rdrecord(str(path.absolute().with_suffix("")), smooth_frames=False)
-    names = distinct([name or "" for name in record.sig_name])
-    rates = (record.fs * count for count in record.samps_per_frame)
+    record = wfdb.read_record(path.absolute().with_suffix(".hea"), layout="expanded")
+    names = distinct([signal.name or "" for signal in record.metadata.signals])
+    rates = (record.metadata.fs * count for count in record.signals.samples_per_frame)
     yield Sheet(
-        dict(zip(names, record.e_p_signal, strict=True)), dict(zip(names, rates, strict=True))
+        dict(zip(names, record.signals.values, strict=True)), dict(zip(names, rates, strict=True))
     )

@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.io import loadmat
 
-from liteemg.common.errors import InputError
-
 from ..recording import REST, UNLABELLED
 from .arrays import split_columns
 from .biosignals import read_wfdb
@@ -54,7 +52,7 @@ def read_capgmyo(path: Path) -> Iterator[Sheet]:
 
 def read_pinch(path: Path) -> Iterator[Sheet]:
     facts: dict[str, object] = {"rate": 200, **fields_of(path, PINCH_NAME)}
-    labels = np.load(_beside(path.with_name(path.name.replace("_emg", "_ann")))).astype(str)
+    labels = np.load(path.with_name(path.name.replace("_emg", "_ann"))).astype(str)
     columns = split_columns("emg", np.load(path))
     yield Sheet({**columns, "label": np.where(labels == "none", REST, labels).ravel()}, facts=facts)
 
@@ -64,7 +62,7 @@ def read_siat(path: Path) -> Iterator[Sheet]:
     name = fields_of(path, SIAT_NAME)
     sheet = read_table(Text.read(path))
     labels = path.absolute().parents[1] / "Labels" / path.name.replace("_Data", "_Label")
-    marks = pd.read_csv(_beside(labels), dtype=str)
+    marks = pd.read_csv(labels, dtype=str)
     samples = min(len(marks), len(sheet.lines))
     if len(marks) != len(sheet.lines):
         sheet.notes.append("the signal and its labels differ in length, and are cut to the shorter")
@@ -102,9 +100,3 @@ def read_mypredict(path: Path) -> Iterator[Sheet]:
 
 def _is_vector(shape: tuple[int, ...]) -> bool:
     return max(shape) == int(np.prod(shape))
-
-
-def _beside(labels: Path) -> Path:
-    if not labels.is_file():
-        raise InputError(f"its labels, {labels}, are missing. Keep the corpus's own folders.")
-    return labels

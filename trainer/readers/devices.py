@@ -100,7 +100,9 @@ def _trigno_discover(text: Text, start: int) -> Sheet:
 def _vicon(text: Text, start: int) -> Sheet:
     names = _qualified(text.cells(start + 2), text.cells(start + 3))
     sections = r'"?(Trajectories|Model Outputs|Joints|Segments)\W*$'
-    last = next((n for n in range(start, len(text.lines)) if re.match(sections, text.lines[n])), None)
+    last = next(
+        (n for n in range(start, len(text.lines)) if re.match(sections, text.lines[n])), None
+    )
     sheet = text.sheet([name.removeprefix("Imported ") for name in names], start + 5, last)
     sheet.facts["rate"] = _number(text.lines[start + 1].split(text.separator)[0])
     if last:

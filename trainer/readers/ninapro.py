@@ -36,7 +36,11 @@ def read(database: int, path: Path) -> Iterator[Sheet]:
     moving = (gesture > 0) & (repetition.ravel() > 0)
     sheet.columns["repetition"] = np.where(moving, names[repetition.ravel().astype(int)], "")
     session = name["day"] or name["session"] or 1
-    sheet.facts = {"rate": RATES.get(database, 2000), "subject": name["subject"], "session": session}
+    sheet.facts = {
+        "rate": RATES.get(database, 2000),
+        "subject": name["subject"],
+        "session": session,
+    }
     if samples < max(map(len, arrays)):
         sheet.notes.append("the signal and its labels differ in length, and are cut to the shorter")
     yield sheet

@@ -31,7 +31,9 @@ class Text:
     def read(cls, path: Path) -> "Text":
         opener = gzip.open if path.suffix.lower() == ".gz" else open
         with opener(path, "rt", encoding="utf-8-sig", errors="backslashreplace") as file:
-            kept = {n: line.rstrip("\n") for n, line in enumerate(file, 1) if line.strip(' \t\n,;|"')}
+            kept = {
+                n: line.rstrip("\n") for n, line in enumerate(file, 1) if line.strip(' \t\n,;|"')
+            }
         lines = list(kept.values())
         if not lines:
             raise InputError("the file is empty. Export it again.")
@@ -83,13 +85,15 @@ class Text:
         return [frame[name].to_numpy() for name in frame]
 
     def sheet(self, names: list[str], first: int, last: int | None = None) -> Sheet:
-        """The rows from `first` on. Columns past the names are named by their position."""
-        columns = self.columns(first, last)
-        given = [*names, *[""] * len(columns)][: len(columns)]
-        kept = [(n, c) for n, c in zip(given, columns, strict=True) if n or pd.notna(c).any()]
-        titles = distinct([n for n, _ in kept]) if names else map(str, range(1, len(kept) + 1))
-        named = dict(zip(titles, (column for _, column in kept), strict=True))
-        return Sheet(named, lines=self.numbers[first:last])
+        return Sheet(_named(names, self.columns(first, last)), lines=self.numbers[first:last])
+
+
+def _named(names: list[str], columns: list[Column]) -> dict[str, Column]:
+    """Columns with no name go by their position, unless they are empty."""
+    given = [*names, *[""] * len(columns)][: len(columns)]
+    titles = distinct(given) if names else map(str, range(1, len(given) + 1))
+    each = zip(titles, given, columns, strict=True)
+    return {title: column for title, name, column in each if name or pd.notna(column).any()}
 
 
 def read_table(text: Text) -> Sheet:
@@ -98,21 +102,21 @@ def read_table(text: Text) -> Sheet:
     if len(above) > 1 and all(UNIT.fullmatch(cell) for cell in above[-1]):
         above.pop()
     names = above[-1] if above else []
-    width = max(len(text.cells(index)) for index in range(first, len(text.lines))[:25])
+    columns = text.columns(first)
+    width = max(n for n, column in enumerate(columns, 1) if pd.notna(column).any())
     if len(names) == 1 and width == 2 and text.separator == ",":
         raise InputError("one name heads two columns. If the commas are decimal, save with points.")
     if len(names) == 1 < width or (len(names) != width and names and names[0][:1] in ("#", "%")):
         names = []  # a title or a comment
-    if names and len(names) != width:
+    if names and not width <= len(names) <= len(columns):
         raise InputError(
             f"line {text.numbers[len(above) - 1]} has {len(names)} names for {width} columns. "
             "Name every column, or remove the line."
         )
-    sheet = text.sheet([name.lstrip("#% ") for name in names], first)
-    if names and not names[0] and len(sheet.columns) == width:
-        del sheet.columns[next(iter(sheet.columns))]  # the row numbers of pandas or R
-        sheet.notes.append("not read as EMG: the first column, which has no name")
-    return sheet
+    names = [name.lstrip("#% ") for name in names]
+    if names and not names[0]:
+        names[0] = "index"  # the row numbers of pandas or R
+    return Sheet(_named(names, columns), lines=text.numbers[first:])
 
 
 def _first_row(text: Text) -> int:

@@ -1,0 +1,109 @@
+"""Label a new recording with a trained run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from liteemg.common.errors import InputError
+
+from .conditioning import Conditioning, Filter
+from .evaluation import outputs
+from .inspection import find_faults
+from .readers import read_recordings
+from .readers.sheet import RATE_TOLERANCE, Choices, listed
+from .recording import Floats, Recording
+from .run import load_classifier, write_json
+from .storage import FORMAT
+from .windows import BATCH_SAMPLES
+
+LARGEST_GAIN = 30  # between a recording and the training data, before the unit is in doubt
+
+
+@dataclass(frozen=True)
+class Prediction:
+    classes: tuple[str, ...]
+    seconds: NDArray[np.float64]  # at which each window ends
+    probabilities: Floats  # [decisions, classes]
+    notes: list[str]
+
+    def segments(self) -> Iterator[tuple[str, float, float, float]]:
+        """Each run of one decision: its class, first and last time, and mean probability."""
+        decisions = self.probabilities.argmax(1)
+        for a, b in pairwise([0, *np.flatnonzero(np.diff(decisions)) + 1, len(decisions)]):
+            probability = float(self.probabilities[a:b, decisions[a]].mean())
+            yield self.classes[decisions[a]], self.seconds[a], self.seconds[b - 1], probability
+
+
+def predict(
+    run: Path,
+    path: Path,
+    choices: Choices | None = None,
+    hop: float = 0.25,
+    json: Path | None = None,
+) -> list[Prediction]:
+    """Decide every `hop` seconds, for each recording in the file."""
+    if json and (json.resolve() == path.resolve() or json.suffix.lower() != ".json"):
+        raise InputError(f"{json} cannot hold the decisions. Name a new file ending in .json.")
+    model, metadata = load_classifier(run)
+    conditioning, predictions = metadata.conditioning, []
+    for recording in read_recordings(path, choices):
+        signal, notes = _conditioned(recording, conditioning, path)
+        rate, length = conditioning.filter.rate, conditioning.window[1]
+        if signal.shape[1] < length:
+            raise InputError(f"{path} is shorter than the model's window of {length / rate:g} s.")
+        ends = np.arange(length, signal.shape[1] + 1, max(round(hop * rate), 1))
+        size = max(BATCH_SAMPLES // (length * len(signal)), 1)
+        logits = [
+            outputs(model, np.stack([signal[:, end - length : end] for end in ends[n : n + size]]))
+            for n in range(0, len(ends), size)
+        ]
+        probabilities = softmax(np.concatenate(logits), axis=1)
+        predictions.append(Prediction(metadata.classes, ends / rate, probabilities, notes))
+    if json:
+        recordings = [
+            {
+                "seconds": p.seconds.tolist(),
+                "decisions": [p.classes[n] for n in p.probabilities.argmax(1)],
+                "probabilities": p.probabilities.astype(float).round(5).tolist(),
+            }
+            for p in predictions
+        ]
+        write_json(json, {"format": FORMAT, "classes": metadata.classes, "recordings": recordings})
+    return predictions
+
+
+def _conditioned(
+    recording: Recording, conditioning: Conditioning, path: Path
+) -> tuple[Floats, list[str]]:
+    """Return the whole recording as the model's rows, and what the user should know of it."""
+    notes = list(recording.notes)
+    wanted = [name.casefold() for name in conditioning.source_channels]
+    found = [name.casefold() for name in recording.channels]
+    if set(wanted) <= set(found):
+        order = [found.index(name) for name in wanted]
+    elif len(wanted) == len(found):
+        order = list(range(len(found)))
+        notes.append("the channels are not named as in training, and are taken in order")
+    else:
+        raise InputError(
+            f"{path} has {len(found)} channels, and the model was trained on {len(wanted)}: "
+            f"{listed(wanted)}. List as many with --channels."
+        )
+    columns = np.take(order, conditioning.channels)
+    faults = find_faults(recording.signal[:, columns])
+    notes += [f"channel {found[c]} is {f}" for c, f in zip(columns, faults, strict=True) if f]
+
+    design = conditioning.filter
+    if abs(recording.rate / design.source_rate - 1) > RATE_TOLERANCE:
+        notes.append(f"the model was trained on recordings at {design.source_rate:g} Hz")
+        design = Filter.design(recording.rate, design.rate, design.high_pass)
+    signal = conditioning.normalise(design.apply(recording.signal[:, columns]).T[None])[0]
+    gain = float(signal[: len(columns)].std())
+    if not 1 / LARGEST_GAIN < gain < LARGEST_GAIN:
+        notes.append(f"the amplitude is {gain:.2g} times that of training: is the unit the same?")
+    return signal, notes
