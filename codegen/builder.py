@@ -130,6 +130,23 @@ class Builder:
         (holder,) = self.holders(self._views[name])
         return None if holder in self._shared else self._producers.get(holder)
 
+    def producer(self, value: Value) -> Operator | None:
+        return self._producers.get(value)
+
+    def private_holder(self, name: str) -> Value | None:
+        """The Value, in any arrangement, of which this ONNX value is all and the only user."""
+        view = self.view(name)
+        holders = self.holders(view)
+        if len(holders) != 1 or holders[0] in self._shared or holders[0].constant is not None:
+            return None
+        numbers = view[view != ZERO]
+        present = np.count_nonzero(np.bincount(numbers - numbers.min()))
+        return holders[0] if present == holders[0].positions.size else None
+
+    def seal(self, value: Value) -> None:
+        """Let the operator that makes this Value absorb nothing more."""
+        self._shared.add(value)
+
     def extend(self, operator: Operator, name: str, positions: Array) -> None:
         """Note that an operator, having absorbed a node, now gives that node's output."""
         operator.output = self.result(name, positions)
