@@ -2,7 +2,7 @@
 
 from .entry import run
 
-COMMAND_MODULES: list[str] = []
+COMMAND_MODULES: list[str] = ["verify", "run"]
 
 
 def main() -> None:
