@@ -1,0 +1,162 @@
+"""Run a build's float model and its integer reference over many samples, on the host."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import onnx
+from threadpoolctl import threadpool_limits
+
+from liteemg.codegen.build import Build
+from liteemg.codegen.encoding import Array, Encoding
+from liteemg.codegen.float_model import FloatModel
+from liteemg.codegen.load import read_model
+from liteemg.codegen.program import Program
+from liteemg.codegen.samples import Samples, load_samples
+from liteemg.codegen.storage import load_build
+
+Progress: TypeAlias = Callable[[str, int, int], None]  # what is being done, how far, out of what
+Result = TypeVar("Result")
+
+_BATCH_ELEMENTS = 500_000  # of the largest tensor
+_TIMED_CALLS = 5
+
+
+def no_progress(activity: str, done: int, total: int) -> None:
+    pass
+
+
+def open_case(build: Build | Path | str, inputs: Samples | Path | str) -> tuple[Build, Samples]:
+    """A build and its inputs, read from disk unless they have been already."""
+    if not isinstance(build, Build):
+        build = load_build(Path(build))
+    if not isinstance(inputs, Samples):
+        shapes = {port.name: port.shape for port in build.manifest.program.inputs}
+        inputs = load_samples(Path(inputs), shapes)
+    return build, inputs
+
+
+def pick(samples: Samples, rows: slice | Array) -> Samples:
+    labels = None if samples.labels is None else samples.labels[rows]
+    return Samples([array[rows] for array in samples.inputs], labels)
+
+
+def quantise_inputs(program: Program, inputs: Sequence[Array]) -> list[Array]:
+    pairs = zip(program.inputs, inputs, strict=True)
+    return [program.encoding(port).quantise(real) for port, real in pairs]
+
+
+def file_offset(dtype: np.dtype[Any], encoding: Encoding) -> int | None:
+    """What ONNX integers of this type exceed the stored ones by, or None if they are not those."""
+    if dtype.kind not in "iu" or 8 * dtype.itemsize != encoding.bits:
+        return None
+    return -encoding.limits[0] if dtype.kind == "u" else 0
+
+
+def real_values(held: Array, encoding: Encoding) -> Array:
+    """The real numbers that a value from onnxruntime stands for."""
+    offset = file_offset(held.dtype, encoding)
+    if offset is None:
+        return held.astype(np.float32, copy=False)
+    return encoding.dequantise(held.astype(np.int32) - offset)
+
+
+class FloatReference:
+    """An ONNX model in onnxruntime, for batches of real inputs, whatever types its file takes."""
+
+    def __init__(
+        self, model: onnx.ModelProto, program: Program, names: Sequence[str] | None = None
+    ) -> None:
+        self._program = program
+        self._model = FloatModel(model, names or [port.name for port in program.outputs])
+        types = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
+        self._input_types = [
+            np.dtype(onnx.helper.tensor_dtype_to_np_dtype(types[port.name]))
+            for port in program.inputs
+        ]
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        feeds = []
+        for port, dtype, real in zip(self._program.inputs, self._input_types, inputs, strict=True):
+            encoding = self._program.encoding(port)
+            offset = file_offset(dtype, encoding)
+            feeds.append(real if offset is None else encoding.quantise(real) + np.int32(offset))
+        runs = map(self._model.run, zip(*feeds, strict=True))
+        return [np.stack(values) for values in zip(*runs, strict=True)]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """One output of the model, in real numbers, as samples x its shape without a batch axis."""
+
+    name: str
+    float: Array
+    int8: Array
+    is_index: bool  # such as an ArgMax's, which is either right or wrong
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    outputs: list[Outputs]
+    float_ms: float  # for one sample, in onnxruntime
+
+
+def evaluate(build: Build, samples: Samples, progress: Progress = no_progress) -> Evaluation:
+    program = build.manifest.program
+    reference = FloatReference(read_model(build.float_model), program)
+    float_ms = milliseconds(lambda: reference(pick(samples, slice(1)).inputs))
+
+    def both(batch: Samples) -> list[Array]:
+        return [*reference(batch.inputs), *program.run(*batch.inputs)]
+
+    batches = in_batches(program, samples, both, "inputs on the host", progress)
+    results = [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+    outputs = []
+    for number, port in enumerate(program.outputs):
+        held, integer = results[number], results[len(program.outputs) + number]
+        shape = (len(samples), *(port.shape[1:] if port.shape[:1] == (1,) else port.shape))
+        encoding = program.encoding(port)
+        is_index = held.dtype.kind != "f" and file_offset(held.dtype, encoding) is None
+        real = real_values(held, encoding).reshape(shape)
+        outputs.append(Outputs(port.name, real, integer.reshape(shape), is_index))
+    return Evaluation(outputs, float_ms)
+
+
+def in_batches(
+    program: Program,
+    samples: Samples,
+    function: Callable[[Samples], Result],
+    activity: str,
+    progress: Progress,
+) -> list[Result]:
+    """Apply a function to batches that fit the caches, one on each of the host's cores."""
+    workers = os.cpu_count() or 1
+    largest = max(tensor.shape.size for tensor in program.tensors)
+    size = max(min(_BATCH_ELEMENTS // largest, -(-len(samples) // workers)), 1)
+    batches = [pick(samples, slice(at, at + size)) for at in range(0, len(samples), size)]
+    results = []
+    pool = ThreadPoolExecutor(workers)
+    try:
+        with threadpool_limits(1 if len(batches) > 1 else None):
+            for result in pool.map(function, batches):
+                results.append(result)
+                progress(activity, min(len(results) * size, len(samples)), len(samples))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results
+
+
+def milliseconds(function: Callable[[], object]) -> float:
+    """The median time of a few calls, of which the first may be slow."""
+    seconds = []
+    for _ in range(_TIMED_CALLS):
+        start = time.perf_counter()
+        function()
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds)

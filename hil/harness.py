@@ -1,0 +1,119 @@
+"""Join a build's sources, the run-time and a port into one program."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from liteemg.codegen.build import Build, Manifest
+from liteemg.codegen.kernel import VECTOR_BYTES, round_up
+from liteemg.codegen.render import render
+from liteemg.common.errors import InputError, TargetError
+
+from .xtensa.memory_map import memory_map
+from .xtensa.toolchain import build_elf
+
+FIRMWARE = Path(str(files("liteemg.firmware")))
+RUNTIME = FIRMWARE / "runtime"
+
+_GUARD_BYTES = 32
+# Two stacks and the run-time's messages; the profile of each layer comes on top.
+_HARNESS_SRAM_BYTES = 56 << 10
+_PROFILE_BYTES = 32
+_HOST_FLAGS = ("-std=gnu11", "-ffp-contract=off", "-pthread")
+_STRICT_FLAGS = (
+    *("-O1", "-Wall", "-Wextra", "-Werror"),
+    *("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"),
+)
+_MOST_MESSAGE_LINES = 20
+
+
+@dataclass(frozen=True)
+class PortBuffer:
+    """The caller's buffer for an input or an output of the model."""
+
+    name: str
+    bytes: int
+    in_psram: bool
+
+
+def place_ports(manifest: Manifest) -> list[PortBuffer]:
+    """The inputs, then the outputs. From the smallest up, each lies in SRAM if there is room."""
+    program, addresses = manifest.program, memory_map(manifest.board)
+    ports = [*program.inputs, *program.outputs]
+    tensors = [program.tensors[port.tensor] for port in ports]
+    sizes = [round_up(t.shape.size * t.encoding.dtype.itemsize) + VECTOR_BYTES for t in tensors]
+    room = addresses["sram_end"] - addresses["sram_start"] - manifest.memory.sram_bytes
+    room -= _HARNESS_SRAM_BYTES + _PROFILE_BYTES * len(program.layers)
+    in_psram = {}
+    for index in sorted(range(len(ports)), key=sizes.__getitem__):
+        room -= sizes[index] + _GUARD_BYTES
+        in_psram[index] = room < 0
+    return [PortBuffer(port.name, sizes[i], in_psram[i]) for i, port in enumerate(ports)]
+
+
+def build_for_simulator(build: Build, folder: Path) -> Path:
+    """Cross-compile, in an empty folder, and return the ELF file."""
+    manifest = build.manifest
+    outside = sum(buffer.bytes for buffer in place_ports(manifest) if buffer.in_psram)
+    if outside and outside + manifest.memory.psram_bytes > manifest.board.psram_bytes:
+        raise InputError(
+            f"board {manifest.board.name} has no room for {outside:,} bytes of inputs and outputs "
+            "beside the model; compile with a smaller --sram, or for a board with more PSRAM"
+        )
+    sources = _gather_sources(build, folder, "simulator.c", _GUARD_BYTES)
+    elf = folder / "harness.elf"
+    build_elf(sources, elf, manifest.board, [RUNTIME, folder])
+    return elf
+
+
+def build_for_host(build: Build, folder: Path, sanitise: bool = False) -> Path:
+    """Compile the portable C, in an empty folder, and return the executable."""
+    compiler = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
+    if compiler is None:
+        raise TargetError("no C compiler for the host; install gcc or clang")
+    folder = folder.absolute()
+    command = [compiler, *_HOST_FLAGS, *(_STRICT_FLAGS if sanitise else ["-O3"])]
+
+    def call(purpose: str, *arguments: str | Path) -> None:
+        result = subprocess.run([*command, *arguments], cwd=folder, capture_output=True)
+        if result.returncode != 0:
+            lines = result.stderr.decode(errors="replace").splitlines()[:_MOST_MESSAGE_LINES]
+            raise InputError("\n".join([f"could not {purpose} for the host:", *lines]))
+
+    def compile_one(index: int, source: Path) -> str:
+        includes = [f"-I{RUNTIME}", f"-I{folder}"]
+        if source.suffix == ".S":  # where .incbin finds the weights
+            includes = ["-Xassembler", f"-I{source.parent}"]
+        call(f"compile {source.name}", *includes, "-c", source, "-o", f"{index}.o")
+        return f"{index}.o"
+
+    # ASan guards the buffers itself, against reads too.
+    sources = _gather_sources(build, folder, "host.c", 0 if sanitise else _GUARD_BYTES)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = list(pool.map(compile_one, range(len(sources)), map(Path.absolute, sources)))
+    executable = folder / ("harness.exe" if sys.platform == "win32" else "harness")
+    call("link", *objects, "-lm", "-o", executable)
+    return executable
+
+
+def _gather_sources(build: Build, folder: Path, port: str, guard_bytes: int) -> list[Path]:
+    manifest = build.manifest
+    # With the build's own folder on the include path, a model named `string` would hide string.h.
+    (folder / "model").mkdir()
+    shutil.copy(build.source_folder / f"{manifest.name}.h", folder / "model")
+    shutil.copy(build.source_folder / "liteemg.h", folder)
+    glue = folder / "glue.c"
+    text = render(
+        "harness/glue.c.j2",
+        name=manifest.name,
+        buffers=place_ports(manifest),
+        inputs=len(manifest.program.inputs),
+        guard_words=guard_bytes // 4,
+    )
+    glue.write_text(text, encoding="utf-8")
+    return [*build.sources, *sorted(RUNTIME.glob("*.c")), FIRMWARE / "ports" / port, glue]

@@ -1,0 +1,92 @@
+"""The three kinds of target, each as a way to open a pyserial port."""
+
+import os
+import signal
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import serial
+
+from liteemg.codegen.build import Build, Manifest
+from liteemg.common.errors import LiteEmgError, TargetError
+
+from .harness import build_for_host, build_for_simulator
+from .process_port import ProcessPort
+from .sim import ProgramStopped, simulator_command, stop_error
+
+BAUD_RATE = 921_600
+_BOARD_ANSWER_SECONDS = 5.0
+# A process is slow to answer only on a crowded machine, and says so at once if it dies.
+_PROCESS_ANSWER_SECONDS = 60.0
+_SLOWEST_HOST_HERTZ = 2e7
+_SLOWEST_SIMULATOR_HERTZ = 2e6
+_MOST_CRASH_LINES = 12
+
+
+@dataclass(frozen=True)
+class Target:
+    open: Callable[[], serial.SerialBase]
+    copies: int  # how many can be open at once
+    answer_seconds: float  # how long a request may take
+    run_seconds: float  # and how much longer, if it runs the model
+
+
+def work(manifest: Manifest) -> int:
+    """A rough count of the operations in one run."""
+    elements = sum(plan.layout.shape.size for plan in manifest.layers)
+    macs = sum(plan.macs for plan in manifest.layers)
+    return macs + 100 * elements + 8 * manifest.memory.flash_bytes
+
+
+@contextmanager
+def prepare_target(build: Build, name: str, strict: bool = False) -> Iterator[Target]:
+    """Build what `sim` or `host` needs. Any other name is a serial port or a pyserial URL.
+
+    `strict` runs the host under ASan and UBSan, and has the simulator trap unaligned vectors.
+    """
+    board = build.manifest.board
+    most_cycles = 1_000_000_000 + 20 * work(build.manifest)  # only a hang takes this many
+    if name not in ("sim", "host"):
+        run_seconds = most_cycles / (board.cpu_mhz * 1e6)
+        yield Target(lambda: _open_board(name), 1, _BOARD_ANSWER_SECONDS, run_seconds)
+        return
+    with tempfile.TemporaryDirectory(prefix="liteemg-") as folder:
+        if name == "host":
+            command = [str(build_for_host(build, Path(folder), strict))]
+            explain, hertz = _host_crash, _SLOWEST_HOST_HERTZ
+        else:
+            elf = build_for_simulator(build, Path(folder))
+            command = simulator_command(elf, board, cycle_limit=most_cycles, trap_unaligned=strict)
+            explain, hertz = (
+                lambda status, errors: stop_error(elf, errors),
+                _SLOWEST_SIMULATOR_HERTZ,
+            )
+        yield Target(
+            lambda: ProcessPort(name, command, explain),
+            os.cpu_count() or 1,
+            _PROCESS_ANSWER_SECONDS,
+            most_cycles / hertz,
+        )
+
+
+def _open_board(name: str) -> serial.SerialBase:
+    try:
+        port = serial.serial_for_url(name, BAUD_RATE, exclusive=True, do_not_open=True)
+        if "://" not in name:  # rfc2217 refuses this, and the URLs have time-outs of their own
+            port.write_timeout = _BOARD_ANSWER_SECONDS
+        port.open()
+    except (OSError, ValueError) as error:
+        raise TargetError(
+            f"cannot open target {name}: {getattr(error, 'strerror', None) or error}\n"
+            "a target is sim, host, or the serial port or URL of a board that nothing else is using"
+        ) from None
+    return port
+
+
+def _host_crash(status: int, errors: str) -> LiteEmgError:
+    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    lines = errors.strip().splitlines()[:_MOST_CRASH_LINES]
+    return ProgramStopped("\n".join([f"the program on the host ended: {cause}", *lines]))
