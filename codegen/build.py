@@ -54,7 +54,7 @@ class Build:
 
     @property
     def source_folder(self) -> Path:
-        """NAME.h, NAME.c, NAME_kernels.c, NAME_kernels.S, NAME_weights.S and .bin, liteemg.h."""
+        """Everything that goes into firmware. NAME.h says how to use it."""
         return self.folder / "src"
 
     @property

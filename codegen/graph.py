@@ -56,12 +56,16 @@ class Operator(ABC):
     # Whether the inputs, and the output, may have a scale for each channel.
     takes_channel_scales: ClassVar[bool] = False
     gives_channel_scales: ClassVar[bool] = False
-    # A 16-bit input doubles the weights and halves the speed.
-    prefers_narrow_input: ClassVar[bool] = False
+    # The output shows detail that 8 bits of input would bury in rounding noise.
+    needs_wide_input: ClassVar[bool] = False
 
     @abstractmethod
     def quantise(self, inputs: Sequence[Operand], output: Encoding) -> tuple[Arithmetic, Encoding]:
         """Return the integer form, and its output's encoding: `output`, unless that cannot be."""
+
+    def widening_cycles(self) -> int:
+        """Roughly what a 16-bit input adds to the time, beyond moving twice the bytes."""
+        return 0
 
     def output_range(self, inputs: Sequence[Encoding]) -> tuple[float, float] | None:
         """Bounds that hold for any input. They stand in for calibration in a QDQ file."""

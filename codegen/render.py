@@ -24,6 +24,10 @@ def _require(condition: object, what: str) -> str:
     return ""
 
 
+def _tidy(assembly: str) -> str:
+    return "".join(line for line in assembly.splitlines(keepends=True) if line.strip())
+
+
 def c_comment(text: object) -> str:
     """Text that cannot end a comment, start one, continue a line or form a trigraph."""
     return re.sub(r"[^ -~]|[*\\?]", "_", str(text))
@@ -45,7 +49,7 @@ def _environment() -> Environment:
         require=_require,
         round_up=round_up,
     )
-    environment.filters["comment"] = c_comment
+    environment.filters.update(comment=c_comment, tidy=_tidy)
     return environment
 
 
@@ -56,10 +60,9 @@ def exists(template: str) -> bool:
 
 def render(template: str, /, **variables: Any) -> str:
     text = _environment().get_template(template).render(variables)
-    if not (template.startswith("kernels/") and template.endswith(".S.j2")):
-        return re.sub(r"\n{3,}", "\n\n", text)
-    # Number the labels afresh, so that the same kernel is always the same text.
+    # Number the labels afresh, so that the same code is always the same text.
     labels: dict[str, str] = {}
-    prefix = f".L{variables['name']}_"
+    prefix = f".L{variables.get('name')}_"
     text = _LABEL.sub(lambda found: labels.setdefault(found[0], f"{prefix}{len(labels)}"), text)
-    return "".join(line for line in text.splitlines(keepends=True) if line.strip())
+    is_kernel_assembly = template.startswith("kernels/") and template.endswith(".S.j2")
+    return _tidy(text) if is_kernel_assembly else re.sub(r"\n{3,}", "\n\n", text)

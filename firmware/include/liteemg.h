@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#define LITEEMG_ALIGNED __attribute__((aligned(16)))
+
 typedef enum {
     LITEEMG_OK = 0,
     LITEEMG_BAD_POINTER,    /* a buffer is missing, or not on a 16-byte boundary */
@@ -26,5 +28,17 @@ typedef struct {
 
     void *user; /* passed to the functions above */
 } liteemg_context;
+
+/* The nearest of -highest - 1 to highest; a tie goes to the even step, as in ONNX. */
+static inline int32_t liteemg_quantise(float real, float scale, int32_t zero, int32_t highest) {
+    float steps = real / scale;
+    steps = steps > 65536.0f ? 65536.0f : steps > -65536.0f ? steps : -65536.0f;
+    int32_t whole = (int32_t)steps;
+    float rest = steps - (float)whole;
+    whole += (rest > 0.5f || (rest == 0.5f && whole % 2)) -
+             (rest < -0.5f || (rest == -0.5f && whole % 2));
+    whole += zero;
+    return whole > highest ? highest : whole < -highest - 1 ? -highest - 1 : whole;
+}
 
 #endif

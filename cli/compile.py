@@ -1,0 +1,66 @@
+"""`liteemg compile`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from liteemg.codegen.options import Options
+
+if TYPE_CHECKING:
+    from liteemg.codegen.build import Build
+
+app = typer.Typer()
+
+
+@app.command("compile")
+def compile_command(
+    model: Annotated[Path, typer.Argument(help="An ONNX file, float or quantised.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the build.")],
+    calibration: Annotated[
+        Path | None, typer.Option(help="Typical inputs: an .npz with `x`, or an .npy.")
+    ] = None,
+    board: Annotated[str, typer.Option(help="A profile's name, or a TOML file.")] = Options.board,
+    cores: Annotated[int, typer.Option(help="1, or 2 on a qualified board.")] = Options.cores,
+    sram: Annotated[float, typer.Option(help="The internal SRAM budget, in KB.")] = Options.sram_kb,
+    name: Annotated[str, typer.Option(help="The prefix of the C symbols.")] = Options.name,
+    preload: Annotated[bool, typer.Option(help="Fetch weights ahead of use.")] = Options.preload,
+    wide: Annotated[
+        list[str] | None,
+        typer.Option(help="Give this layer's output 16 bits. May be repeated, or a pattern."),
+    ] = None,
+    ranges: Annotated[
+        str, typer.Option(help="robust clips rare spikes; minmax covers all that it sees.")
+    ] = Options.ranges,
+) -> None:
+    """Compile an ONNX model to C and PIE assembly for the ESP32-S3."""
+    from liteemg.codegen.compiler import compile_model
+
+    options = Options(name, board, cores, sram, preload, tuple(wide or ()), ranges)
+    _print_layers(compile_model(model, output, calibration, options))
+
+
+def _print_layers(build: "Build") -> None:
+    from .tables import kilobytes, print_table
+
+    manifest = build.manifest
+    rows = [
+        (
+            layer.name,
+            "x".join(map(str, plan.layout.shape)) + f" {plan.layout.c_type.removesuffix('_t')}",
+            plan.kernel,
+            f"{plan.macs:,}" if plan.macs else "",
+            kilobytes(plan.constant_bytes),
+            plan.constants_in if plan.constant_bytes else "",
+            kilobytes(plan.sram_bytes),
+        )
+        for layer, plan in zip(manifest.program.layers, manifest.layers, strict=True)
+    ]
+    print_table(("layer", "output", "kernel", ">MACs", ">flash KB", "read from", ">RAM KB"), rows)
+    memory = manifest.memory
+    print(
+        f"{sum(plan.macs for plan in manifest.layers):,} MACs; "
+        f"flash {kilobytes(memory.flash_bytes)} KB, SRAM {kilobytes(memory.sram_bytes)} KB, "
+        f"PSRAM {kilobytes(memory.psram_bytes)} KB\n"
+        f"The sources are in {build.source_folder}; {manifest.name}.h says how to call them."
+    )

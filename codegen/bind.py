@@ -1,0 +1,92 @@
+"""Give each tensor its layout, and each layer its kernel."""
+
+from dataclasses import astuple, dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .encoding import Array
+from .kernel import VECTOR_BYTES, Halo, Kernel, Layout, Reach, round_up
+from .program import Program
+
+CYCLES_PER_MAC = 1 / 13
+CYCLES_PER_ELEMENT = 1.5
+
+
+@dataclass(frozen=True)
+class Bound:
+    program: Program
+    layouts: tuple[Layout, ...]  # one for each tensor
+    kernels: tuple[Kernel, ...]  # one for each layer
+    reaches: tuple[tuple[Reach | None, ...], ...]  # one for each input of each layer
+
+    @cached_property
+    def last_reader(self) -> dict[int, int]:
+        return {t: index for index, layer in enumerate(self.program.layers) for t in layer.inputs}
+
+    @cached_property
+    def activations(self) -> dict[int, int]:
+        """The tensors that the plan must find room for, each with the layer that writes it."""
+        ports = {port.tensor for port in self.program.outputs}
+        layers = enumerate(self.program.layers)
+        return {layer.output: index for index, layer in layers if layer.output not in ports}
+
+    @cached_property
+    def cycles(self) -> list[float]:
+        """A rough time for each layer with everything in SRAM: enough to choose between plans."""
+        shapes = [self.layouts[layer.output].shape for layer in self.program.layers]
+        return [
+            layer.arithmetic.macs(shape) * CYCLES_PER_MAC + shape.size * CYCLES_PER_ELEMENT
+            for layer, shape in zip(self.program.layers, shapes, strict=True)
+        ]
+
+    def buffer_bytes(self, tensor: int, rows: int | None = None) -> int:
+        """Room for a whole tensor with its halo, or for some of those rows."""
+        layout = self.layouts[tensor]
+        whole = layout.halo.top + layout.shape.rows + layout.halo.bottom
+        # Unaligned rows start anywhere in a vector, and are read a vector past their end.
+        slack = 3 * VECTOR_BYTES if layout.packed else 0
+        return round_up(min(rows or whole, whole) * layout.row_bytes) + slack
+
+    def constant_inputs(self, layer: int) -> list[int]:
+        inputs = dict.fromkeys(self.program.layers[layer].inputs)
+        return [index for index in inputs if self.program.tensors[index].constant is not None]
+
+    def payload_bytes(self, layer: int) -> int:
+        own = round_up(len(self.kernels[layer].constants))
+        return own + sum(map(self.buffer_bytes, self.constant_inputs(layer)))
+
+    def payload(self, layer: int) -> bytes:
+        """A layer's part of the weights file: its kernel's constants, then its constant inputs."""
+        own = self.kernels[layer].constants
+        images = map(self._image, self.constant_inputs(layer))
+        return b"".join([own.ljust(round_up(len(own)), b"\0"), *images])
+
+    def _image(self, tensor: int) -> bytes:
+        held, layout = self.program.tensors[tensor], self.layouts[tensor]
+        assert held.constant is not None
+        top, bottom, left, right = astuple(layout.halo)
+        margins = ((top, bottom), (left, right), (0, layout.pitch - held.shape.channels))
+        padded: Array = np.pad(held.constant, margins, constant_values=held.encoding.zero)
+        return padded.tobytes().ljust(self.buffer_bytes(tensor), b"\0")
+
+
+def bind(program: Program) -> Bound:
+    reaches = tuple(
+        tuple(layer.arithmetic.reach(index) for index in range(len(layer.inputs)))
+        for layer in program.layers
+    )
+    halos = [Halo()] * len(program.tensors)
+    for layer, layer_reaches in zip(program.layers, reaches, strict=True):
+        for tensor, reach in zip(layer.inputs, layer_reaches, strict=True):
+            if reach:
+                halos[tensor] = Halo(*map(max, astuple(halos[tensor]), astuple(reach.halo)))
+    layouts = tuple(
+        Layout(tensor.shape, tensor.encoding.bits, tensor.packed, halo)
+        for tensor, halo in zip(program.tensors, halos, strict=True)
+    )
+    kernels = tuple(
+        layer.arithmetic.kernel([layouts[index] for index in layer.inputs], layouts[layer.output])
+        for layer in program.layers
+    )
+    return Bound(program, layouts, kernels, reaches)

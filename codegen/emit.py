@@ -1,0 +1,189 @@
+"""Emit: the source files of a plan, and the manifest that describes them."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+from importlib.resources import files
+
+from liteemg.common.errors import InputError
+
+from .allocate import Region
+from .build import LayerPlan, Manifest, Memory
+from .encoding import Encoding
+from .kernel import VECTOR_BYTES, Layout, round_up
+from .placement import fetch_ahead_bytes
+from .plan import MARK_BYTES, Plan
+from .program import Port
+from .render import render
+from .steps import Address, Steps
+
+BATCH_BYTES = 6144  # of weights: the engine looks after the preload this often
+TABLE_ROW_BYTES = 56  # for the estimate of flash
+
+
+@dataclass(frozen=True)
+class _Buffer:
+    """One of the caller's buffers, as the header shows it."""
+
+    identifier: str
+    port: Port
+    layout: Layout
+    encoding: Encoding
+
+    @property
+    def bytes(self) -> int:
+        return round_up(self.layout.row_bytes) + VECTOR_BYTES
+
+
+@dataclass(frozen=True)
+class _LayerRow:
+    name: str
+    function: str
+    layout: Layout
+    zero: int
+    buffer: Address
+    constants: Address
+    scratch: Address
+    scratch_bytes: int
+    staging: Address | None
+    streamed: bool
+    blocks: int
+    block_bytes: int
+    batch: int
+    input_strides: list[int]
+
+
+def emit(plan: Plan) -> tuple[dict[str, bytes], Manifest]:
+    name, steps = plan.options.name, Steps(plan)
+    program = plan.bound.program
+    blob = b"".join(map(plan.bound.payload, plan.payload_offsets))
+    memory = _memory(plan, steps)
+    inputs, outputs = (
+        _buffers(plan, "input", program.inputs),
+        _buffers(plan, "output", program.outputs),
+    )
+    offset_bits = 32 - (len(Region) + len(inputs) + len(outputs)).bit_length()
+    if max(len(blob), memory.psram_bytes, *(b.bytes for b in (*inputs, *outputs))) >> offset_bits:
+        raise InputError(
+            "the model has too many inputs and outputs for its size; join some of them"
+        )
+    variables = {
+        "name": name,
+        "NAME": name.upper(),
+        "plan": plan,
+        "memory": memory,
+        "inputs": inputs,
+        "outputs": outputs,
+        "functions": list(dict.fromkeys(plan.functions)),
+        "layers": _layer_rows(plan, steps),
+        "steps": steps.steps,
+        "stream": steps.stream if plan.options.preload else [],
+        "fetch_ahead_bytes": fetch_ahead_bytes(plan.board),
+        "most_inputs": max(1, *(len(layer.inputs) for layer in program.layers)),
+        "mark_bytes": MARK_BYTES,
+        "offset_bits": offset_bits,
+        "copied_to_psram": plan.activations_start(Region.PSRAM),
+        "at": _spelled,
+    }
+    sources = {
+        f"{name}{suffix}": render(f"model/model{suffix}.j2", **variables).encode()
+        for suffix in (".c", "_kernels.h", "_kernels.c", "_pie.S", "_weights.S")
+    }
+    sources[f"{name}_weights.bin"] = blob
+    sources["liteemg.h"] = files("liteemg.firmware").joinpath("include/liteemg.h").read_bytes()
+    header = render("model/model.h.j2", digest="", **variables).encode()
+    digest = sha256(b"".join([header, *sources.values()])).hexdigest()[:16]
+    sources[f"{name}.h"] = render("model/model.h.j2", digest=digest, **variables).encode()
+    options = plan.options
+    layers = _layer_plans(plan, steps)
+    return sources, Manifest(
+        name, digest, plan.board, options.cores, options.preload, memory, layers, program
+    )
+
+
+def _spelled(address: Address) -> str:
+    if isinstance(address.base, Region):
+        base = "ARENA" if address.base is Region.SRAM else address.base.name
+        return f"AT({base}, {address.offset})"
+    return f"AT(CALLER + {address.base}, {address.offset})"
+
+
+def _buffers(plan: Plan, kind: str, ports: tuple[Port, ...]) -> list[_Buffer]:
+    return [
+        _Buffer(
+            kind if len(ports) == 1 else f"{kind}{number}",
+            port,
+            plan.bound.layouts[port.tensor],
+            plan.bound.program.encoding(port),
+        )
+        for number, port in enumerate(ports)
+    ]
+
+
+def _layer_rows(plan: Plan, steps: Steps) -> list[_LayerRow]:
+    bound, rows = plan.bound, []
+    chains = zip(plan.allocation.schedule.chains, plan.allocation.scratch, strict=True)
+    for chain, buffer in chains:
+        scratch = Address(Region.SRAM, plan.activations_start(Region.SRAM) + buffer.offset)
+        for index in chain.layers:
+            layer, kernel = bound.program.layers[index], bound.kernels[index]
+            block_bytes = len(kernel.constants) // kernel.blocks
+            streamed = plan.options.preload and plan.constants_region(index) is not Region.SRAM
+            reaches = zip(layer.inputs, bound.reaches[index], strict=True)
+            rows.append(
+                _LayerRow(
+                    name=layer.name,
+                    function=plan.functions[index].name,
+                    layout=bound.layouts[layer.output],
+                    zero=bound.program.tensors[layer.output].encoding.zero,
+                    buffer=steps.buffers[layer.output],
+                    constants=steps.constants[index],
+                    scratch=scratch,
+                    scratch_bytes=round_up(kernel.scratch_bytes),
+                    staging=scratch + chain.scratch_bytes if index in plan.staged_layers else None,
+                    streamed=streamed,
+                    blocks=kernel.blocks,
+                    block_bytes=block_bytes,
+                    batch=max(BATCH_BYTES // max(block_bytes, 1), 1) if streamed else kernel.blocks,
+                    input_strides=[
+                        reach.stride * bound.layouts[tensor].row_bytes if reach else 0
+                        for tensor, reach in reaches
+                    ],
+                )
+            )
+    return rows
+
+
+def _memory(plan: Plan, steps: Steps) -> Memory:
+    tables = TABLE_ROW_BYTES * (len(steps.steps) + len(plan.functions))
+    code = sum(function.assembly_bytes for function in set(plan.functions))
+    resident_code = sum(function.assembly_bytes for function in plan.placement.resident_functions)
+    return Memory(
+        arena_bytes=plan.size(Region.SRAM),
+        sram_bytes=plan.size(Region.SRAM) + resident_code,
+        psram_bytes=plan.size(Region.PSRAM),
+        flash_bytes=plan.blob_bytes + tables + code,
+    )
+
+
+def _layer_plans(plan: Plan, steps: Steps) -> tuple[LayerPlan, ...]:
+    bound, chains, plans = plan.bound, plan.allocation.schedule.chains, []
+    for chain, scratch in zip(chains, plan.allocation.scratch, strict=True):
+        for index in chain.layers:
+            layer = bound.program.layers[index]
+            layout, buffer = bound.layouts[layer.output], plan.allocation.tensors.get(layer.output)
+            live = [chains[number] for number in buffer.chains] if buffer else [chain]
+            plans.append(
+                LayerPlan(
+                    kernel=bound.kernels[index].label,
+                    macs=layer.arithmetic.macs(layout.shape),
+                    constant_bytes=bound.payload_bytes(index),
+                    constants_in=plan.constants_region(index).value,
+                    layout=layout,
+                    output_in=buffer.region.value if buffer else "caller",
+                    output_offset=steps.buffers[layer.output].offset,
+                    output_bytes=buffer.size if buffer else layout.row_bytes,
+                    live_layers=(live[0].layers[0], live[-1].layers[-1]),
+                    sram_bytes=chain.sram_bytes - chain.scratch_bytes + scratch.size,
+                )
+            )
+    return tuple(plans)

@@ -1,0 +1,168 @@
+"""A convolution or a matrix product in real numbers, and how it is quantised."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import inf
+
+import numpy as np
+
+from ..encoding import Array, Encoding
+from ..graph import Operand, Operator
+from .conv_arithmetic import IntegerConvolution
+from .conv_geometry import Sweep
+from .conv_rounding import InputStatistics, measure, round_weights
+from .conv_scaling import Scaling, by_multipliers, for_narrow_input, for_wide_input
+from .conv_walk import least_shift
+
+WIDE_WEIGHT_LIMIT = 8191
+WIDE_WEIGHT_TOTAL = 1 << 22  # times a 16-bit input, it leaves a 40-bit lane room for the bias
+FETCH_CYCLES_PER_WEIGHT = 2.7
+
+
+@dataclass(eq=False)
+class Convolution(Operator):
+    weights: Array  # outputs x taps down x taps across x inputs of one group
+    bias: Array
+    rows: Sweep
+    columns: Sweep
+    groups: int = 1
+    weight_steps: Array | None = None  # for each output, if the file holds the weights quantised
+    low: float = -inf
+    high: float = inf
+
+    takes_channel_scales = True
+    gives_channel_scales = True
+
+    @property
+    def _pixels(self) -> int:
+        return self.rows.count * self.rows.pool * self.columns.count * self.columns.pool
+
+    def widening_cycles(self) -> int:
+        return round(self.weights.size * max(self._pixels / 16, FETCH_CYCLES_PER_WEIGHT))
+
+    def absorb_clamp(self, low: float, high: float) -> bool:
+        self.low, self.high = (min(max(bound, low), high) for bound in (self.low, self.high))
+        return True
+
+    def absorb_affine(self, gain: Array, offset: Array) -> bool:
+        pooled = self.rows.pool * self.columns.pool > 1
+        if (self.low, self.high) != (-inf, inf) or (pooled and (gain < 0).any()):
+            return False
+        gain = np.broadcast_to(gain, self.bias.shape)
+        self.weights = self.weights * gain[:, None, None, None]
+        self.bias = self.bias * gain + offset
+        if self.weight_steps is not None:
+            self.weight_steps = self.weight_steps * np.abs(gain)
+        return True
+
+    def absorb_max_pool(self, rows: int, columns: int) -> bool:
+        self.rows, self.columns = (
+            replace(sweep, count=sweep.count // pool, pool=sweep.pool * pool)
+            for sweep, pool in ((self.rows, rows), (self.columns, columns))
+        )
+        return True
+
+    def output_range(self, inputs: Sequence[Encoding]) -> tuple[float, float]:
+        weights = self.weights.reshape(len(self.bias), -1)
+        ends = [weights * bound for bound in inputs[0].real_range]
+        low, high = (pick(*ends).sum(axis=1) + self.bias for pick in (np.minimum, np.maximum))
+        return max(float(low.min()), self.low), min(float(high.max()), self.high)
+
+    def quantise(
+        self, inputs: Sequence[Operand], output: Encoding
+    ) -> tuple[IntegerConvolution, Encoding]:
+        source = inputs[0].encoding
+        if output.scale.ndim and {self.low, self.high} - {-inf, 0.0, inf}:
+            output = self._within_one_clamp(output)
+        outputs, per_group = len(self.bias), self.weights.shape[3]
+        input_scales = np.broadcast_to(source.scale, self.groups * per_group).reshape(
+            self.groups, -1
+        )
+        folded = self.weights * input_scales.repeat(outputs // self.groups, axis=0)[:, None, None]
+        exact = folded.reshape(outputs, -1) / output.scale.reshape(-1, 1)
+        as_given = (
+            self.weight_steps is not None
+            and self.weight_steps.any()
+            and (source.bits, output.bits, source.scale.ndim) == (8, 8, 0)
+        )
+        unseen = Operand(source, inputs[0].stored[:0], inputs[0].real[:0])
+        statistics = measure(
+            unseen if as_given else inputs[0], self.rows, self.columns, self.groups
+        )
+
+        needed_shift, limit = 0, 128 if as_given else 127
+        while True:
+            if source.bits == 16:
+                limit = min(WIDE_WEIGHT_LIMIT, WIDE_WEIGHT_TOTAL // exact.shape[1])
+                scaling = for_wide_input(exact, limit, bool(output.scale.ndim))
+            elif as_given:
+                scaling = by_multipliers(
+                    self.weight_steps * source.scale / output.scale, needed_shift
+                )
+            else:
+                per_channel = bool(output.scale.ndim)
+                gain, pixels = statistics.error_gain, self._pixels
+                scaling = for_narrow_input(
+                    exact, gain, pixels, needed_shift, per_channel, output.bits
+                )
+            encoding = replace(output, scale=np.asarray(output.scale * scaling.coarsening))
+            weights, bias = self._integers(exact, statistics, scaling, limit, source, encoding)
+            if source.bits == 16 or scaling.shift >= (needed_shift := least_shift(weights, bias)):
+                break
+
+        low, high = (encoding.quantise(bound) for bound in self._bounds(output, encoding))
+        arithmetic = IntegerConvolution(
+            weights=weights.reshape(self.weights.shape),
+            bias=bias,
+            groups=self.groups,
+            rows=self.rows,
+            columns=self.columns,
+            input_zero=source.zero,
+            shift=scaling.shift,
+            multipliers=scaling.multipliers,
+            multiplier_shift=scaling.multiplier_shift,
+            low=int(low.min()),
+            high=int(high.max()),
+            bits=encoding.bits,
+        )
+        return arithmetic, encoding
+
+    def _within_one_clamp(self, output: Encoding) -> Encoding:
+        """A bound other than 0 is one integer only if all channels have one scale."""
+        low, high = output.real_range
+        return Encoding.spanning(max(low, self.low), min(high, self.high), output.bits)
+
+    def _bounds(self, proposed: Encoding, used: Encoding) -> tuple[float, float]:
+        if not self.output.given or used.equals(proposed):
+            return self.low, self.high
+        low, high = proposed.real_range
+        return max(self.low, low), min(self.high, high)
+
+    def _integers(
+        self,
+        exact: Array,
+        statistics: InputStatistics,
+        scaling: Scaling,
+        limit: int,
+        source: Encoding,
+        output: Encoding,
+    ) -> tuple[Array, Array]:
+        """The weights, and a bias that also cancels their mean error."""
+        wanted = exact / (scaling.gains * scaling.coarsening)[:, None]
+        wanted = wanted.reshape(self.groups, -1, exact.shape[1])
+        rounded = np.minimum(round_weights(wanted, statistics, limit), source.limits[1])
+        drift = wanted @ statistics.float_mean[..., None] - rounded @ statistics.mean[..., None]
+        weights = rounded.reshape(exact.shape)
+        offset = (self.bias / output.scale + output.zero + 0.5) / scaling.gains
+        bias = offset + drift.ravel() - source.zero * weights.sum(axis=1)
+        if scaling.multipliers is not None:
+            bias += 2.0**scaling.shift / 2
+        else:
+            bias -= 0.5
+        # A bias beyond this saturates the output whatever the input.
+        most = (
+            np.abs(weights).sum(axis=1) * -source.limits[0] + (4 - output.limits[0]) / scaling.gains
+        )
+        return weights.astype(source.dtype), np.floor(
+            np.clip(bias, -most, most) + 0.5 + 1e-6
+        ).astype(np.int64)

@@ -1,0 +1,97 @@
+"""Choose how a convolution's sums are brought to the scale of its output.
+
+A shift is all but free, so where it can the compiler puts each channel's scale into the weights.
+Multipliers cost some 20 cycles a vector. They serve weights that come quantised, and channels that
+differ too much in size to share a shift.
+"""
+
+from dataclasses import dataclass
+from math import ceil, floor, log, log2
+
+import numpy as np
+
+from ..encoding import Array
+from .conv_walk import KEPT_BITS, LANE_LIMIT
+
+MULTIPLIER_BITS = 14
+MOST_MULTIPLIER = (127 << 7) + 63
+CHEAP_CARRY_SHIFT = KEPT_BITS - 6  # from here up, one multiplication adds a carry
+MOST_SHIFT = 24
+DRAIN_CYCLES = 20
+MULTIPLY_CYCLES = 20
+PIXEL_CYCLES = 12
+LEAST_PIXELS_TO_MATTER = 16  # with fewer, fetching the weights sets the time
+# A layer may be 1% slower for this many percent less noise in its output.
+NOISE_FOR_TIME = 2.5
+
+
+@dataclass(frozen=True)
+class Scaling:
+    shift: int
+    multipliers: Array | None = None
+    multiplier_shift: int = 0
+    coarsening: Array | float = 1.0  # of the output's scale, if the weights would not fit otherwise
+
+    @property
+    def gains(self) -> Array:
+        """Steps of the output for one step of the sum."""
+        if self.multipliers is None:
+            return np.array([2.0**-self.shift])
+        return self.multipliers * 2.0 ** -(self.shift + MULTIPLIER_BITS + self.multiplier_shift)
+
+
+def by_multipliers(gains: Array, least_shift: int) -> Scaling:
+    """Come as near as 14 bits can to these gains, raising those that are too small to matter."""
+    top = float(gains.max())
+    gains = np.maximum(gains, min(top / 32, 2.0**-10))
+    # Two digits must span the output's range in every channel.
+    shift = max(ceil(log2(132 / gains.min())) - MULTIPLIER_BITS, least_shift, 0)
+    if least_shift:
+        shift = max(shift, min(CHEAP_CARRY_SHIFT, floor(log2(1 / 8 / top))))
+    room = floor(log2(MOST_MULTIPLIER / top)) - shift - MULTIPLIER_BITS
+    coarsening = 2.0 ** max(-room, 0)
+    multipliers = np.rint(gains / coarsening * 2.0 ** (shift + MULTIPLIER_BITS + max(room, 0)))
+    return Scaling(shift, np.maximum(multipliers, 1).astype(np.int64), max(room, 0), coarsening)
+
+
+def by_shift(peaks: Array, limit: int, shift: int, per_channel: bool) -> Scaling:
+    coarsening = np.maximum(peaks * 2.0**shift / limit, 1.0)
+    return Scaling(shift, coarsening=coarsening if per_channel else coarsening.max())
+
+
+def for_wide_input(exact: Array, limit: int, per_channel: bool) -> Scaling:
+    peaks = np.abs(exact).max(axis=1)
+    shift = floor(log2(limit / (peaks.max() or 1.0)))
+    return by_shift(peaks, limit, min(max(shift, 0), 22), per_channel)
+
+
+def for_narrow_input(
+    exact: Array, error_gain: float, pixels: int, least_shift: int, per_channel: bool, bits: int
+) -> Scaling:
+    """Weigh noise against time: smaller weights round worse, but need fewer drains.
+
+    `exact` is outputs x products, in steps of the output for one step of the input.
+    """
+    sizes = np.abs(exact)
+    peaks, totals, products = sizes.max(axis=1), sizes.sum(axis=1), exact.shape[1]
+    if not peaks.any():
+        return Scaling(max(least_shift, CHEAP_CARRY_SHIFT))
+
+    def drains(scaling: Scaling) -> int:
+        worst = float((totals / scaling.gains / scaling.coarsening).max())
+        return int(worst * 128 * 1.1 / LANE_LIMIT)
+
+    def cost(scaling: Scaling) -> float:
+        noise = np.mean(scaling.coarsening**2 * (1 + error_gain * scaling.gains**2))
+        cycles = PIXEL_CYCLES + products + DRAIN_CYCLES * drains(scaling)
+        cycles += MULTIPLY_CYCLES * (scaling.multipliers is not None)
+        weight = NOISE_FOR_TIME if pixels >= LEAST_PIXELS_TO_MATTER else 0.1
+        return log(noise) + weight * log(cycles)
+
+    fullest = floor(log2(127 / peaks.max()))
+    shifts = np.clip([*range(fullest - 2, fullest + 5), CHEAP_CARRY_SHIFT], least_shift, MOST_SHIFT)
+    choices = [by_shift(peaks, 127, int(shift), per_channel) for shift in np.unique(shifts)]
+    choices = [each for each in choices if each.shift >= CHEAP_CARRY_SHIFT or not drains(each)]
+    if bits == 8 and peaks.max() > 2.0**-16:
+        choices.append(by_multipliers(peaks / 127, least_shift))
+    return min(choices, key=cost)

@@ -1,0 +1,170 @@
+"""Schedule: cut the layers into chains, each of which runs depth-first, a strip of rows at a time.
+
+Inside a chain a tensor needs only a line buffer, so a model can run in less memory than its
+largest tensor. The price is more calls, and reading the chain's weights again for each strip.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from math import inf
+
+from .bind import Bound
+from .boards import Board
+from .kernel import round_up
+
+LONGEST_CHAIN = 24
+STRIP_ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024)
+STEP_CYCLES = 500  # the engine's own work, and its row of the table read from flash
+BLOCK_CYCLES = 40
+SLIDE_CYCLES_PER_BYTE = 0.15
+CACHE_SHARE = 0.7  # of the data cache, that a strip's weights or inputs can count on
+
+
+@dataclass(frozen=True)
+class Pace:
+    """When a chain has finished n rows, a tensor has been written up to row rate * n + lead,
+    and its rows before rate * n + tail will not be read again."""
+
+    rate: int
+    lead: int
+    tail: int
+
+    def buffer_rows(self, strip_rows: int) -> int:
+        return self.rate * strip_rows + self.lead - self.tail
+
+
+@dataclass(frozen=True)
+class Chain:
+    layers: range
+    strip_rows: int  # of the last layer's output
+    paces: Mapping[int, Pace]  # of each layer's output tensor
+    lines: Mapping[int, int]  # the bytes of each tensor that is only ever a line buffer
+    scratch_bytes: int  # for all cores
+    sram_bytes: int
+    extra_cycles: float
+
+
+@dataclass(frozen=True)
+class Schedule:
+    chains: tuple[Chain, ...]
+    spilled: frozenset[int]  # tensors that lie in PSRAM
+
+    @property
+    def sram_bytes(self) -> int:
+        return max(chain.sram_bytes for chain in self.chains)
+
+    @property
+    def extra_cycles(self) -> float:
+        return sum(chain.extra_cycles for chain in self.chains)
+
+
+class Scheduler:
+    """Holds every chain that is possible, so that several budgets can be tried at little cost."""
+
+    def __init__(
+        self, bound: Bound, board: Board, cores: int, spilled: frozenset[int] = frozenset()
+    ) -> None:
+        self._bound, self._board, self._cores, self.spilled = bound, board, cores, spilled
+        count = len(bound.kernels)
+        # The bytes of SRAM that are written before each layer and read by it or later.
+        changes = [0] * (count + 2)
+        for tensor, writer in bound.activations.items():
+            changes[writer + 1] += self._whole_bytes(tensor)
+            changes[bound.last_reader.get(tensor, writer) + 1] -= self._whole_bytes(tensor)
+        self._live_before = list(accumulate(changes))
+        self._ending_at = [list(self._chains(last)) for last in range(count)]
+
+    def least_bytes(self) -> int:
+        least = [0]
+        for chains in self._ending_at:
+            least.append(min(max(least[each.layers[0]], each.sram_bytes) for each in chains))
+        return least[-1]
+
+    def fastest(self, sram_bytes: int) -> Schedule:
+        """The best schedule within a budget of at least `least_bytes()`."""
+        costs, choices = [0.0], []
+
+        def cost(chain: Chain) -> float:
+            fits = chain.sram_bytes <= sram_bytes
+            return costs[chain.layers[0]] + chain.extra_cycles if fits else inf
+
+        for chains in self._ending_at:
+            choices.append(min(chains, key=cost))
+            costs.append(cost(choices[-1]))
+        chosen = [choices[-1]]
+        while chosen[-1].layers[0]:
+            chosen.append(choices[chosen[-1].layers[0] - 1])
+        return Schedule(tuple(reversed(chosen)), self.spilled)
+
+    def _whole_bytes(self, tensor: int) -> int:
+        in_sram = tensor in self._bound.activations and tensor not in self.spilled
+        return self._bound.buffer_bytes(tensor) if in_sram else 0
+
+    def _chains(self, last: int) -> Iterator[Chain]:
+        bound = self._bound
+        layers = bound.program.layers
+        rows = bound.layouts[layers[last].output].shape.rows
+        heights = [rows, *(height for height in STRIP_ROWS if height < rows)]
+        wanted: dict[int, Pace | None] = {layers[last].output: Pace(1, 0, 0)}
+        paces: dict[int, Pace] = {}
+        for first in range(last, max(last - LONGEST_CHAIN, -1), -1):
+            pace = wanted.get(layers[first].output)
+            if pace is None:
+                return
+            paces = {**paces, layers[first].output: pace}
+            for height in heights if first == last else heights[1:]:
+                yield self._chain(range(first, last + 1), height, paces)
+            for tensor, reach in zip(layers[first].inputs, bound.reaches[first], strict=True):
+                needed = None
+                if reach:
+                    tail = pace.lead * reach.stride - reach.halo.top
+                    lead = tail - reach.stride + reach.size
+                    needed = Pace(pace.rate * reach.stride, lead, min(tail, lead))
+                wanted[tensor] = _serving_both(wanted.get(tensor, needed), needed)
+
+    def _chain(self, layers: range, height: int, paces: Mapping[int, Pace]) -> Chain:
+        bound = self._bound
+        weight_bytes = sum(len(bound.kernels[index].constants) for index in layers)
+        sram_bytes, cycles, lines = self._live_before[layers[0]], 0.0, {}
+        for index in layers:
+            tensor = bound.program.layers[index].output
+            pace, layout = paces[tensor], bound.layouts[tensor]
+            rows = min(pace.rate * height, layout.shape.rows)
+            strips = -(-layout.shape.rows // rows)
+            if index < layers[-1] and bound.last_reader[tensor] <= layers[-1]:
+                lines[tensor] = bound.buffer_bytes(tensor, pace.buffer_rows(height))
+                sram_bytes += lines[tensor]
+                kept_bytes = (pace.lead - pace.tail) * layout.row_bytes
+                cycles += strips * kept_bytes * SLIDE_CYCLES_PER_BYTE
+            else:
+                sram_bytes += self._whole_bytes(tensor)
+            cycles += strips * (STEP_CYCLES + BLOCK_CYCLES * bound.kernels[index].blocks)
+            cycles += bound.cycles[index] * (-(-rows // self._cores) / rows - 1 / self._cores)
+            cycles += self._waiting(index, strips, weight_bytes, paces)
+        scratch = self._cores * max(round_up(bound.kernels[i].scratch_bytes) for i in layers)
+        return Chain(layers, height, paces, lines, scratch, sram_bytes + scratch, cycles)
+
+    def _waiting(
+        self, index: int, strips: int, weight_bytes: int, own: Mapping[int, Pace]
+    ) -> float:
+        """Cycles that a layer loses to the external bus because of how it is scheduled."""
+        bound, board, kernel = self._bound, self._board, self._bound.kernels[index]
+        cached = CACHE_SHARE * board.dcache_bytes
+        per_byte = (board.psram_line_cycles or board.flash_line_cycles) / board.dcache_line_bytes
+        fetch, compute = len(kernel.constants) * per_byte, bound.cycles[index] / self._cores
+        cycles = 0.0
+        if weight_bytes > cached:
+            cycles = (
+                max(fetch * strips, compute) - max(fetch, compute) + 0.05 * fetch * (strips - 1)
+            )
+        for tensor in self.spilled.intersection(bound.program.layers[index].inputs) - own.keys():
+            size = bound.buffer_bytes(tensor)
+            cycles += size * per_byte * (kernel.blocks if size / strips > cached / 2 else 1)
+        return cycles
+
+
+def _serving_both(one: Pace | None, other: Pace | None) -> Pace | None:
+    if one is None or other is None or one.rate != other.rate:
+        return None
+    return Pace(one.rate, max(one.lead, other.lead), min(one.tail, other.tail))

@@ -1,0 +1,143 @@
+"""Write a build folder, and read one back."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, get_args, get_type_hints
+from zipfile import BadZipFile
+
+import numpy as np
+import onnx
+
+from liteemg.common.errors import InputError
+
+from . import ops
+from .build import Build, Manifest
+from .encoding import Array
+from .kernel import Shape
+from .program import Arithmetic
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+ARRAYS = "program.npz"
+
+
+def check_destination(folder: Path, given: list[Path]) -> None:
+    """Refuse a folder in which a build would replace something that is not an earlier build."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; name a folder for the build")
+    ours = [folder / name for name in (MANIFEST, ARRAYS, "model.onnx", "src")]
+    if not _is_build(folder) and (taken := [path.name for path in ours if path.exists()]):
+        raise InputError(f"{folder} is no build, and has its own {taken[0]}; name another folder")
+    for path in given:
+        if any(path.resolve().is_relative_to(own.resolve()) for own in ours):
+            raise InputError(f"a build in {folder} would replace {path}; name another folder")
+
+
+def save_build(
+    folder: Path, manifest: Manifest, sources: Mapping[str, bytes], model: onnx.ModelProto
+) -> Build:
+    """Replace an earlier build's files, once all the new ones are written. Leave any others."""
+    arrays: dict[str, Any] = {}
+    document = {
+        "format": FORMAT_VERSION,
+        "sources": list(sources),
+        "build": _plain(manifest, arrays),
+    }
+    earlier = _document(folder).get("sources", []) if _is_build(folder) else []
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
+        new = Build(Path(scratch), manifest)
+        new.source_folder.mkdir()
+        for name, content in sources.items():
+            (new.source_folder / name).write_bytes(content)
+        new.float_model.write_bytes(model.SerializeToString())
+        np.savez(new.folder / ARRAYS, **arrays)
+        (new.folder / MANIFEST).write_text(json.dumps(document), encoding="utf-8")
+
+        build = Build(folder, manifest)
+        build.source_folder.mkdir(exist_ok=True)
+        for name in (MANIFEST, ARRAYS, new.float_model.name):
+            (new.folder / name).replace(folder / name)
+        for name in sources:
+            (new.source_folder / name).replace(build.source_folder / name)
+        for name in set(earlier) - set(sources):
+            (build.source_folder / Path(name).name).unlink(missing_ok=True)
+    return build
+
+
+def load_build(folder: Path) -> Build:
+    """Read a folder that `compile_model` wrote."""
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder} is no build; make one with `liteemg compile MODEL -o {folder}`")
+    try:
+        document = _document(folder)
+        if document["format"] > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has build format {document['format']}, and this liteemg reads up to "
+                f"{FORMAT_VERSION}; upgrade liteemg"
+            )
+        with np.load(folder / ARRAYS) as arrays:
+            return Build(folder, _revived(document["build"], arrays, _classes()))
+    except (ValueError, KeyError, TypeError, EOFError, BadZipFile, FileNotFoundError) as error:
+        raise InputError(f"the build in {folder} is damaged ({error}); compile it again") from None
+
+
+def _document(folder: Path) -> Any:
+    return json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+
+
+def _is_build(folder: Path) -> bool:
+    try:
+        return {"format", "sources", "build"} <= set(_document(folder))
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def _plain(item: Any, arrays: dict[str, Array]) -> Any:
+    if isinstance(item, Shape):
+        return {"class": "Shape", "fields": _plain_fields(item._asdict(), arrays)}
+    if is_dataclass(item):
+        values = {field.name: getattr(item, field.name) for field in fields(item)}
+        return {"class": type(item).__name__, "fields": _plain_fields(values, arrays)}
+    if isinstance(item, np.ndarray):
+        arrays[key := str(len(arrays))] = item
+        return {"array": key}
+    if isinstance(item, tuple | list):
+        return [_plain(each, arrays) for each in item]
+    return item.item() if isinstance(item, np.generic) else item
+
+
+def _plain_fields(values: Mapping[str, Any], arrays: dict[str, Array]) -> dict[str, Any]:
+    return {name: _plain(value, arrays) for name, value in values.items()}
+
+
+def _revived(item: Any, arrays: Mapping[str, Array], classes: Mapping[str, type]) -> Any:
+    if isinstance(item, list):
+        return tuple(_revived(each, arrays, classes) for each in item)
+    if not isinstance(item, dict):
+        return item
+    if "array" in item:
+        return arrays[item["array"]]
+    values = {name: _revived(value, arrays, classes) for name, value in item["fields"].items()}
+    return classes[item["class"]](**values)
+
+
+def _classes() -> dict[str, type]:
+    """The only classes that a file can name: those that a manifest's fields can hold."""
+    ops.import_all()
+    found: dict[str, type] = {"Shape": Shape}
+    pending: list[Any] = [Manifest]
+    while pending:
+        kind = pending.pop()
+        pending.extend(get_args(kind))
+        if isinstance(kind, type) and found.get(kind.__name__) is not kind:
+            if is_dataclass(kind):
+                assert kind.__name__ not in found, f"two stored classes are named {kind.__name__}"
+                found[kind.__name__] = kind
+                pending.extend(get_type_hints(kind).values())
+            if issubclass(kind, Arithmetic):
+                pending.extend(kind.__subclasses__())
+    return found
