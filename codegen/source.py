@@ -49,6 +49,11 @@ class Source:
         return {name: node for node in self.nodes for name in node.outputs}
 
     @cached_property
+    def order(self) -> dict[str, int]:
+        """For each computed value, the place of its producer in `nodes`."""
+        return {name: place for place, node in enumerate(self.nodes) for name in node.outputs}
+
+    @cached_property
     def consumers(self) -> dict[str, list[Node]]:
         found = defaultdict(list)
         for node in self.nodes:

@@ -49,7 +49,9 @@ def _merged(loops: list[Loop]) -> tuple[Loop, ...]:
     for inner in (loop for loop in loops if loop.count > 1 or loop.each_row):
         span = tuple(step * inner.count for step in inner.steps)
         if merged and not inner.each_row and merged[-1].steps == span:
-            merged[-1] = replace(merged[-1], count=merged[-1].count * inner.count, steps=inner.steps)
+            merged[-1] = replace(
+                merged[-1], count=merged[-1].count * inner.count, steps=inner.steps
+            )
         else:
             merged.append(inner)
     return tuple(merged) or (Loop(1, (0,) * len(loops[0].steps)),)
