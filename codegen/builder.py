@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .encoding import Array
+from .encoding import FLOAT, Array
 from .graph import ZERO, Operator, Value
 from .source import Source
 
@@ -20,6 +20,7 @@ class Builder:
     def __init__(self, source: Source, readers: Counter[str]) -> None:
         self.source = source
         self.operators: list[Operator] = []
+        self.floats: dict[Value, Value] = {}  # for an input of the model, its float32 form
         self._readers = readers
         self._views: dict[str, Array] = {}
         self._values: list[Value] = []
@@ -50,6 +51,10 @@ class Builder:
         slots = np.unique(np.searchsorted(self._starts, numbers, side="right") - 1)
         return [self._values[slot] for slot in slots]
 
+    def first_number(self, value: Value) -> int:
+        """The number of a Value's first element; the rest follow in the order of its shape."""
+        return self._starts[self._values.index(value)]
+
     def result(self, name: str, positions: Array, packed: bool = False) -> Value:
         """A new Value that holds all of an ONNX value in the given arrangement."""
         value = Value(name, positions, packed)
@@ -60,6 +65,14 @@ class Builder:
         self.operators.append(operator)
         self._producers[operator.output] = operator
         self._shared.update(operator.inputs)
+
+    def float_input(self, value: Value) -> Value | None:
+        """If this is a float input of the model, the same as the caller gives it, unquantised."""
+        is_input = value.packed and value.name in self.source.inputs
+        if not is_input or value.given or self.source.dtypes[value.name] != np.float32:
+            return None
+        floats = Value(value.name, value.positions, packed=True, given=FLOAT)
+        return self.floats.setdefault(value, floats)
 
     def stored(self, name: str) -> Array | None:
         """The arrangement in which one Value holds this ONNX value and nothing else, if any."""
