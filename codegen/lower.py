@@ -9,6 +9,7 @@ from . import ops
 from .builder import Builder
 from .graph import Graph
 from .matching import RULES, Match, Unsupported
+from .ops.from_float import FromFloat
 from .source import Node, Source
 
 
@@ -39,7 +40,10 @@ def lower(source: Source) -> Graph:
         except Unsupported as reason:
             raise _refusal([(node, reason)]) from None
     outputs = [builder.copy(name, flat[name], packed=True) for name in source.outputs]
-    return Graph(builder.operators, inputs, outputs)
+    for value, floats in builder.floats.items():
+        if any(value in operator.inputs for operator in builder.operators):
+            builder.operators.insert(0, FromFloat(value.name, [floats], value))
+    return Graph(builder.operators, [builder.floats.get(v, v) for v in inputs], outputs)
 
 
 def _match(source: Source, node: Node) -> Match:
