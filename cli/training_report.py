@@ -109,9 +109,7 @@ def _show_classifier(metrics: dict[str, Any]) -> None:
             f"A steady right answer follows {delay['reached']} of {delay['onsets']} onsets{median}."
         )
     else:
-        say(
-            "The delay from onset is not measured: no test gesture follows a window's worth of rest."
-        )
+        say("The delay from onset is not measured: no test gesture follows enough rest.")
 
 
 def _share(part: int, whole: int) -> str:

@@ -44,13 +44,13 @@ class Dataset(Choices):
     files: str
     exclude: Names = ()
     subjects: Ids = ()
-    classes: dict[Id, Id] = {}
+    classes: dict[Id, Id] = Field(default_factory=dict)
     ignore: Ids = ()
     rest: Id = REST
     continuous: bool = True
     envelope: bool | None = None
-    high_pass: float = Field(20.0, ge=0)
-    ring: int | None = Field(None, ge=0)
+    high_pass: float = Field(default=20.0, ge=0)
+    ring: int | None = Field(default=None, ge=0)
     split: Split = Split()
 
     def paths(self) -> dict[Path, dict[str, str]]:

@@ -12,7 +12,7 @@ from .baselines import Predictor, fit_energy_threshold, fit_lda
 from .conditioning import Metadata
 from .disturbances import add_hum, add_motion, add_noise, change_gain, kill_channel
 from .recording import Floats, Integers
-from .windows import Windows, evenly
+from .windows import Windows, evenly, slide
 
 Disturbance = Callable[[Floats, np.random.Generator], None]
 
@@ -147,20 +147,17 @@ def onset_delay(predictor: Predictor, test: Windows, rest: int) -> dict[str, Any
 
 def false_wakes(predictor: Predictor, test: Windows, motion: float = 0) -> dict[str, Any] | None:
     """Slide over each rest, and count the times that the gate opens on nothing but rest."""
-    rng = np.random.default_rng(0)
-    hop, live = round(WAKE_HOP_SECONDS * test.rate), len(test.conditioning.channels)
+    rng, design, length = np.random.default_rng(0), test.conditioning.filter, test.length
+    hop = round(WAKE_HOP_SECONDS * test.rate)
     wakes = awake = total = 0
-    for row in np.flatnonzero((test.targets == 0) & (test.stop - test.start >= test.length)):
-        stream = test.cut(row[None], test.stop[row, None], test.stop[row] - test.start[row])
-        for first in range(0, stream.shape[2], test.length) if motion else ():
-            add_motion(
-                stream[:, :live, first : first + test.length], rng, motion, test.signals.filter
-            )
-        views = np.lib.stride_tricks.sliding_window_view(stream[0], test.length, axis=1)[:, ::hop]
-        batches = (
-            views[:, n : n + 256].swapaxes(0, 1).copy() for n in range(0, views.shape[1], 256)
+    for row in np.flatnonzero((test.targets == 0) & (test.stop - test.start >= length)):
+        samples = test.stop[row] - test.start[row]
+        stream = test.cut(np.array([row]), test.stop[[row]], samples)
+        for first in range(0, samples, length):
+            add_motion(stream[..., first : first + length], rng, motion, design)
+        opened = np.concatenate(
+            [predictor(x, test.subjects[[row] * len(x)]) for x in slide(stream[0], length, hop)]
         )
-        opened = np.concatenate([predictor(x, test.subjects[[row] * len(x)]) for x in batches])
         # A gate that is still open from the gesture before has not woken again.
         before = opened[0] if test.start[row] > test.earliest[row] else 0
         wakes += int((np.diff(opened, prepend=before) > 0).sum())

@@ -46,8 +46,9 @@ def generate_emg(
 
     # Each muscle's interference pattern is noise in a band of its own.
     sources = rng.standard_normal(activation.shape)
-    for muscle, top in enumerate(rng.uniform(110, 190, muscles)):
-        band = signal.butter(2, [30, min(top, 0.45 * rate)], "band", fs=rate, output="sos")
+    for muscle in range(muscles):
+        top = min(rng.uniform(110, 190), 0.45 * rate)
+        band = signal.butter(2, [30, top], "band", fs=rate, output="sos")
         sources[:, muscle] = signal.sosfilt(band, sources[:, muscle])
     sources *= activation / sources.std(0)
 

@@ -19,7 +19,7 @@ from .readers.sheet import RATE_TOLERANCE, Choices, listed
 from .recording import Floats, Recording
 from .run import load_classifier, write_json
 from .storage import FORMAT
-from .windows import BATCH_SAMPLES
+from .windows import slide
 
 LARGEST_GAIN = 30  # between a recording and the training data, before the unit is in doubt
 
@@ -56,13 +56,10 @@ def predict(
         rate, length = conditioning.filter.rate, conditioning.window[1]
         if signal.shape[1] < length:
             raise InputError(f"{path} is shorter than the model's window of {length / rate:g} s.")
-        ends = np.arange(length, signal.shape[1] + 1, max(round(hop * rate), 1))
-        size = max(BATCH_SAMPLES // (length * len(signal)), 1)
-        logits = [
-            outputs(model, np.stack([signal[:, end - length : end] for end in ends[n : n + size]]))
-            for n in range(0, len(ends), size)
-        ]
-        probabilities = softmax(np.concatenate(logits), axis=1)
+        stride = max(round(hop * rate), 1)
+        ends = np.arange(length, signal.shape[1] + 1, stride)
+        logits = np.concatenate([outputs(model, x) for x in slide(signal, length, stride)])
+        probabilities = softmax(logits, axis=1)
         predictions.append(Prediction(metadata.classes, ends / rate, probabilities, notes))
     if json:
         recordings = [

@@ -1,6 +1,7 @@
 """The one type that every reader returns."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -19,7 +20,8 @@ UNLABELLED = "-"
 
 def canonical(value: object) -> str:
     """Spell a label or an id one way: 3, 3.0 and "03" are all "3", and "Fist " is "fist"."""
-    text = (value.decode() if isinstance(value, bytes) else str(value)).strip().casefold()
+    text = unicodedata.normalize("NFKC", value.decode() if isinstance(value, bytes) else str(value))
+    text = "".join(filter(str.isprintable, text)).strip().casefold()
     try:
         return (
             f"{float(text.replace(',', '.')):.15g}" if set(text) <= set("-0123456789.,") else text

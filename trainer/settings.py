@@ -31,16 +31,16 @@ class Settings(Frozen):
     by: Group | None = None  # these three change the split of each data set
     train: Ids | None = None
     test: Ids | None = None
-    window: float | None = Field(None, ge=0.1, le=30)
-    rate: float | None = Field(None, ge=50, le=10_000)
-    depth: int | None = Field(None, ge=1, le=24)
-    mask_ratio: float = Field(0.5, gt=0, lt=1)
-    label_fraction: float = Field(1.0, gt=0, le=1)
-    steps: int | None = Field(None, ge=1)
-    batch: int = Field(64, ge=2)
-    learning_rate: float | None = Field(None, gt=0, le=1)
+    window: float | None = Field(default=None, ge=0.1, le=30)
+    rate: float | None = Field(default=None, ge=50, le=10_000)
+    depth: int | None = Field(default=None, ge=1, le=24)
+    mask_ratio: float = Field(default=0.5, gt=0, lt=1)
+    label_fraction: float = Field(default=1.0, gt=0, le=1)
+    steps: int | None = Field(default=None, ge=1)
+    batch: int = Field(default=64, ge=2)
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
     augment: bool = True
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:

@@ -28,6 +28,7 @@ from .recording import REST, UNLABELLED, natural
 from .run import Architecture, Run
 from .settings import DEFAULTS, Settings
 from .splits import labelled, split_trials
+from .storage import FORMAT
 from .windows import Windows, evenly, fit_conditioning
 
 Progress = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
@@ -81,7 +82,7 @@ def train(
 
     progress("evaluating", 0, 0)
     metrics: dict[str, Any] = {
-        "format": files.FORMAT,
+        "format": FORMAT,
         "window": architecture.window,
         "rate": architecture.rate,
         "parameters": sum(parameter.numel() for parameter in run.model.parameters()),
@@ -122,6 +123,8 @@ def prepare(dataset: Dataset, architecture: Architecture, settings: Settings) ->
         "channels are flat in training, and are ignored": conditioning.scale.count(0),
     }
     notes = signals.notes + [f"{count} {what}" for what, count in counts.items() if count]
+    if settings.preset == "control" and not dataset.continuous:
+        notes.append("the trials are not continuous, so there are no transitions to train on")
 
     metadata = index = None
     if not settings.pretrain:

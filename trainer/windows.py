@@ -75,7 +75,7 @@ class Windows:
         return rows, rng.integers(np.minimum(first, last), np.maximum(first, last), endpoint=True)
 
     def tile(self, length: int | None = None) -> tuple[Integers, Integers]:
-        """Windows side by side in the middle of each trial: one fewer than fit, but at least one."""
+        """Windows side by side in the middle of each trial: one fewer than fit, or else one."""
         length = length or self.length
         counts = np.maximum((self.stop - self.start) // length - 1, 1)
         rows = np.repeat(np.arange(len(counts)), counts)
@@ -119,3 +119,11 @@ def evenly(windows: tuple[Integers, Integers], most: int) -> tuple[Integers, Int
     rows, ends = windows
     kept = np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)
     return rows[kept], ends[kept]
+
+
+def slide(stream: Floats, length: int, hop: int) -> Iterator[Floats]:
+    """Batches of the windows of a conditioned stream [channels, samples], one every `hop`."""
+    views = np.lib.stride_tricks.sliding_window_view(stream, length, axis=1)[:, ::hop]
+    size = max(BATCH_SAMPLES // (length * len(stream)), 1)
+    for first in range(0, views.shape[1], size):
+        yield views[:, first : first + size].swapaxes(0, 1).copy()

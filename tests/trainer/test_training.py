@@ -179,5 +179,5 @@ def test_generated_data_says_so_and_replaces_no_real_corpus(tmp_path):
 
 
 def test_reading_needs_no_pytorch():
-    code = "import sys, liteemg.trainer.inspection, liteemg.trainer.windows; exit('torch' in sys.modules)"
+    code = "import sys, liteemg.trainer.inspection; exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import edfio
 
@@ -14,7 +15,7 @@ from .sheet import Sheet, distinct
 def read_edf(path: Path) -> Iterator[Sheet]:
     """Annotations that have a duration are the labels."""
     with warnings.catch_warnings(action="error"):  # a cut file only draws a warning
-        file = edfio.read_bdf(path) if path.suffix.lower() == ".bdf" else edfio.read_edf(path)
+        file: Any = (edfio.read_bdf if path.suffix.lower() == ".bdf" else edfio.read_edf)(path)
         signals = dict(zip(distinct(list(file.labels)), file.signals, strict=True))
         sheet = Sheet(
             {name: signal.data for name, signal in signals.items()},

@@ -36,7 +36,7 @@ class Choices(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     layout: str | None = None
-    rate: float | None = Field(None, gt=0, allow_inf_nan=False)
+    rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     channels: Names = ()
     label: str | None = None
     repetition: str | None = None
@@ -138,7 +138,7 @@ class Sheet:
         column = self.columns[name]
         if column.dtype.kind in "OU" and _looks_grouped(column):
             raise InputError(
-                f"the commas in column {name!r} could mark thousands or decimals. "
+                f"the marks in column {name!r} could mark thousands or decimals. "
                 "Save it without digit grouping."
             )
         with np.errstate(over="ignore"):
@@ -171,10 +171,10 @@ def numbers(column: Column) -> NDArray[np.float64]:
 
 
 def _looks_grouped(column: Column) -> bool:
-    """1,234 beside 987 may be a count. Beside 0,987 or 1,23 it is a fraction."""
+    """1,234 or 1.234 beside 987 may be a count. Beside 0,987 or 1,23 it is a fraction."""
     text = pd.Series(column).astype(str).str.strip()
-    whole = text.str.fullmatch(r"-?(0|[1-9]\d{0,2}(,\d{3})*)")
-    return bool(whole.all() and 0 < text.str.contains(",").mean() < 1)
+    whole = text.str.fullmatch(r"-?(0|[1-9]\d{0,2}([.,]\d{3})*)")
+    return bool(whole.all() and 0 < text.str.contains("[.,]").mean() < 1)
 
 
 def _is_signal(column: Column) -> bool:

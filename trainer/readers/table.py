@@ -16,6 +16,7 @@ from .sheet import Column, Sheet, distinct
 
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 UNIT = re.compile(r"[(\[]?(m?s|sec|[m\xb5\u03bcu]?v|g|counts?|a\.?u\.?|-|)[)\]]?", re.IGNORECASE)
+COMMENT = re.compile(r"%|#(?![A-Z]+[/!?])")  # but not a spreadsheet's #DIV/0!
 LONGEST_PREAMBLE = 500
 
 
@@ -65,7 +66,9 @@ class Text:
         if not rows:
             raise InputError("there are no rows of numbers. Export the file again.")
         reader = csv.reader(rows, delimiter=self.separator, skipinitialspace=True)
-        widths = {reader.line_num - 1: len(row) for row in reader}
+        widths = {}
+        for cells in reader:
+            widths[reader.line_num - 1] = len(cells)
         width = Counter(widths.values()).most_common(1)[0][0]
         for row in range(len(rows)):
             if widths.get(row) != width:
@@ -77,6 +80,7 @@ class Text:
             io.StringIO("\n".join(rows)),
             sep=self.separator,
             header=None,
+            dtype=object if self.separator == ";" else None,  # where 1.234 may be a count
             skipinitialspace=True,
             keep_default_na=False,
             na_values=["", "nan", "NaN", "NA", "N/A", "#N/A"],
@@ -106,7 +110,7 @@ def read_table(text: Text) -> Sheet:
     width = max(n for n, column in enumerate(columns, 1) if pd.notna(column).any())
     if len(names) == 1 and width == 2 and text.separator == ",":
         raise InputError("one name heads two columns. If the commas are decimal, save with points.")
-    if len(names) == 1 < width or (len(names) != width and names and names[0][:1] in ("#", "%")):
+    if len(names) == 1 < width or (len(names) != width and names and COMMENT.match(names[0])):
         names = []  # a title or a comment
     if names and not width <= len(names) <= len(columns):
         raise InputError(
@@ -120,16 +124,19 @@ def read_table(text: Text) -> Sheet:
 
 
 def _first_row(text: Text) -> int:
-    """The first line that is about as numeric as the middle of the file."""
+    """The first line that looks like the middle of the file, even a damaged one."""
 
-    def numeric(index: int) -> list[str]:
-        return [cell for cell in text.cells(index) if NUMBER.fullmatch(cell)]
+    def numeric(cells: list[str]) -> list[str]:
+        return [cell for cell in cells if NUMBER.fullmatch(cell)]
 
-    usual = max(len(numeric(i)) for i in range(len(text.lines) // 2, len(text.lines))[:25])
+    middle = map(text.cells, range(len(text.lines) // 2, len(text.lines))[:25])
+    usual, width = max((len(numeric(cells)), len(cells)) for cells in middle)
     for index in range(len(text.lines))[:LONGEST_PREAMBLE]:
-        cells, count = numeric(index), len(numeric(index))
-        counting = count > 3 and any(cells == [str(n + k) for n in range(count)] for k in (0, 1))
-        is_row = count > usual / 2 or 1 < count == len(text.cells(index))
-        if is_row and not counting and text.lines[index][0] not in "#%":  # 0,1,2,3 is a header
+        cells = text.cells(index)
+        found, count = numeric(cells), len(numeric(cells))
+        counting = any(found == [str(n + first) for n in range(count)] for first in (0, 1))
+        if COMMENT.match(text.lines[index]) or (counting and (count > 3 or 1 < count < usual)):
+            continue  # channels may be named 0,1,2,3
+        if count > usual / 2 or 1 < count == len(cells) or (count and len(cells) == width):
             return index
     raise InputError("there are no rows of numbers. Save it as CSV, a row for each sample.")
