@@ -12,6 +12,8 @@ from ..recording import Recording
 from . import arrays, biosignals, corpora, devices, ninapro
 from .sheet import Choices, Sheet
 
+__all__ = ["LAYOUTS", "Choices", "find_layout", "read_recordings"]
+
 Reader = Callable[[Path], Iterable[Sheet]]
 
 
