@@ -1,4 +1,4 @@
-"""From a spectrum in float32 to levels: 16-bit numbers, of which an 8-bit output keeps the top half."""
+"""From a spectrum in float32 to 16-bit levels, of which an 8-bit output keeps the top half."""
 
 import math
 from dataclasses import dataclass
@@ -83,7 +83,7 @@ class LogLevels:
 
 def square_root(values: Array) -> Array:
     """Two steps of Newton's method, good to 5 parts in a million."""
-    inverse = (np.uint32(ROOT_GUESS) - (values.view(np.uint32) >> 1)).view(np.float32)
+    inverse: Array = (np.uint32(ROOT_GUESS) - (values.view(np.uint32) >> 1)).view(np.float32)
     half = values * np.float32(0.5)
     for _ in range(2):
         inverse = inverse * (np.float32(1.5) - half * inverse * inverse)

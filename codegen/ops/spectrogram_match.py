@@ -139,7 +139,7 @@ def _reshaped(source: Source, node: Node, name: str, inner: Spectrum) -> Spectru
 def _selected(source: Source, node: Node, name: str, inner: Spectrum) -> Spectrum | None:
     inputs = {each: source.constants[each] for each in node.inputs[1:] if each}
     results = evaluate(node.proto, source.opset, {**inputs, node.inputs[0]: inner.labels})
-    return replace(inner, labels=results[node.outputs.index(name)])
+    return replace(inner, labels=results[name])
 
 
 def _scalar_operand(source: Source, node: Node) -> float | None:
@@ -264,7 +264,7 @@ def _reduced(source: Source, node: Node, name: str, inner: Spectrum) -> Spectrum
 def _mixed(source: Source, node: Node, name: str, inner: Spectrum) -> Spectrum | None:
     """A product, on either side, with a matrix that sums bins into bands."""
     on_left = node.inputs[0] in source.constants
-    weights, labels = source.constants.get(node.inputs[not on_left]), inner.labels
+    weights, labels = source.constants.get(node.inputs[0 if on_left else 1]), inner.labels
     if weights is None or labels.ndim < 2 or weights.ndim < 2 or math.prod(weights.shape[:-2]) > 1:
         return None
     if not inner.positive or inner.clipped or inner.matrix is not None:
@@ -272,17 +272,16 @@ def _mixed(source: Source, node: Node, name: str, inner: Spectrum) -> Spectrum |
     # Negative weights belong to a layer of the network, which has a faster kernel of its own.
     if (inner.root and inner.offset) or not (np.isfinite(weights) & (weights >= 0)).all():
         return None
-    weights = weights.reshape(weights.shape[-2:])
     if on_left:
-        weights, labels = weights.T, labels.swapaxes(-1, -2)
+        weights, labels = weights.swapaxes(-1, -2), labels.swapaxes(-1, -2)
     signals, frames, bins = inner.extent
     rows, columns = np.divmod(labels, bins)
-    used = columns.reshape(-1, len(weights))[0]
+    used = columns.reshape(-1, labels.shape[-1])[0]
     if (rows != rows[..., :1]).any() or (columns != used).any():
         return None
-    bands = weights.shape[1]
+    bands = weights.shape[-1]
     matrix = np.zeros((bins, bands), np.float32)
-    np.add.at(matrix, used, weights)
+    np.add.at(matrix, used, weights.reshape(-1, bands))
     labels = rows[..., :1] * bands + np.arange(bands)
     found = replace(_without_offset(inner), matrix=matrix, extent=(signals, frames, bands))
     return replace(found, labels=labels.swapaxes(-1, -2) if on_left else labels)
