@@ -2,29 +2,51 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper
 
+from liteemg.common.errors import InputError
+
 from .encoding import Array
 
+VENDOR = "com.microsoft"  # the domain of onnxruntime's own operators
 
-def evaluate(node: onnx.NodeProto, opset: int, inputs: Mapping[str, Array]) -> list[Array]:
-    """The node's outputs, without any that it leaves out."""
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), None)
-        for name, value in inputs.items()
-    ]
-    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-    model = helper.make_model_gen_version(
-        helper.make_graph([node], "node", declared, outputs),
-        opset_imports=[helper.make_opsetid("", opset)],
+
+def bare_model(graph: onnx.GraphProto, opset: int) -> onnx.ModelProto:
+    standard = helper.make_opsetid("", opset)
+    version = max(helper.find_min_ir_version_for([standard]), 10)
+    opsets = [standard, helper.make_opsetid(VENDOR, 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=version)
+
+
+def declared(name: str, dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
+
+
+def evaluate(node: onnx.NodeProto, opset: int, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """The node's outputs. Raises InputError if it is not a valid node for these inputs."""
+    names = [name for name in node.output if name]
+    # NumPy has no 4-bit or 8-bit float types of its own, so those can only travel in the model.
+    feeds = {name: value for name, value in inputs.items() if value.dtype.isbuiltin != 2}
+    graph = helper.make_graph(
+        [node],
+        "node",
+        [declared(name, value.dtype, value.shape) for name, value in feeds.items()],
+        [helper.make_empty_tensor_value_info(name) for name in names],
+        [onnx.numpy_helper.from_array(inputs[name], name) for name in inputs.keys() - feeds],
     )
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
-    return list(session.run(None, dict(inputs)))
+    try:
+        model = bare_model(graph, opset).SerializeToString()
+        session = onnxruntime.InferenceSession(
+            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
+        return dict(zip(names, session.run(None, feeds), strict=True))
+    except Exception as error:  # its exceptions share no base class
+        name, reason = node.name or names[0], " ".join(str(error).split())[-300:]
+        raise InputError(f"onnxruntime cannot run {node.op_type} {name!r}: {reason}") from None

@@ -1,42 +1,23 @@
 """Load and simplify: from a user's file to a graph with fixed shapes and folded constants."""
 
+from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 import onnx.inliner
-import onnxsim
-from onnx import helper, numpy_helper
-from onnxsim.onnxsim_cpp2py_export import _list_optimizers
+from onnx import external_data_helper, helper
 
 from liteemg.common.errors import InputError
 
-from .encoding import Array
-from .evaluate import evaluate
-from .source import Node, Source
+from . import limits
+from .folding import Folder
+from .rewrites.table import REWRITES
+from .source import Source
 
-OLDEST_OPSET = 13  # older files are converted, so that operators need know only one meaning
-
-# Passes that keep both the numbers and the patterns that operators match.
-_SAFE_PASSES = {
-    "eliminate_common_subexpression",
-    "eliminate_deadend",
-    "eliminate_duplicate_initializer",
-    "eliminate_identity",
-    "eliminate_if_with_const_cond",
-    "eliminate_nop_cast",
-    "eliminate_nop_dropout",
-    "eliminate_nop_pad",
-    "eliminate_shape_gather",
-    "eliminate_shape_op",
-    "eliminate_slice_after_shape",
-    "eliminate_unused_initializer",
-    "extract_constant_to_initializer",
-    "fuse_pad_into_conv",
-}
-_KEEPS_STEPS = {"Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze"}
-_KEEPS_STEPS |= {"Transpose", "Unsqueeze"}
+OLDEST_OPSET = 7
+PLAIN_OPSET = 13  # older files are converted to it, so that operators need know only one meaning
 
 
 def load(path: Path) -> Source:
@@ -46,86 +27,119 @@ def load(path: Path) -> Source:
 def read_model(path: Path) -> onnx.ModelProto:
     """The user's model, checked, with any external data inside it."""
     try:
-        model = onnx.load(path, format="protobuf")
+        size = path.stat().st_size
+        limits.require_within(size, limits.MOST_FILE_BYTES, str(path), "bytes")
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        limits.require_within(_count_nodes(model), limits.MOST_NODES, str(path), "nodes")
+        for tensor in _external_tensors(model):
+            # ONNX refuses a location outside the folder, but would read any length inside it.
+            stated = external_data_helper.ExternalDataInfo(tensor)
+            size += stated.length or (path.parent / stated.location).stat().st_size
+            limits.require_within(size, limits.MOST_FILE_BYTES, f"{path}, with its data,", "bytes")
+        external_data_helper.load_external_data_for_model(model, str(path.parent))
         onnx.checker.check_model(model)
-    except Exception as error:
-        raise InputError(f"{path} is not a usable ONNX model: {error}") from None
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
+    except Exception as error:  # protobuf and ONNX raise many kinds, with no base class in common
+        reason = " ".join(str(error).split())[:300]
+        raise InputError(f"{path} is not a valid ONNX model ({reason}); export it again") from None
     return model
 
 
-def simplify(original: onnx.ModelProto) -> Source:
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
-    _fix_inputs(model)
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model, convert_version=True)
-    if _opset(model) < OLDEST_OPSET:
-        model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
-    skipped = sorted(set(_list_optimizers()) - _SAFE_PASSES)
-    model, _ = onnxsim.simplify(model, skipped_optimizers=skipped)
-    return _describe(model)
+def simplify(model: onnx.ModelProto) -> Source:
+    """Leaves `model` as it is. The names and types of its inputs and outputs carry over."""
+    try:
+        if model.functions:
+            model = onnx.inliner.inline_local_functions(model, convert_version=True)
+        if _opset(model) < PLAIN_OPSET:
+            model = _converted(model)
+    except (
+        RuntimeError,
+        onnx.checker.ValidationError,
+        onnx.version_converter.ConvertError,
+    ) as error:
+        raise InputError(f"export the model at opset {PLAIN_OPSET} or later: {error}") from None
+    outputs = [value.name for value in model.graph.output]
+    if not outputs or len(set(outputs)) < len(outputs):
+        raise InputError("the model must list at least one output, and none of them twice")
+    folder = Folder(_opset(model), outputs, REWRITES)
+    for value in _real_inputs(model):
+        dtype = np.dtype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+        folder.add_input(value.name, dtype, _input_shape(model, value))
+    folder.add_graph(model.graph)
+    return folder.finish()
 
 
 def _opset(model: onnx.ModelProto) -> int:
-    return next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    versions = (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    version, newest = next(versions, PLAIN_OPSET), onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= version <= newest:
+        raise InputError(f"the model has opset {version}; export it at {PLAIN_OPSET} to {newest}")
+    return version
 
 
-def _fix_inputs(model: onnx.ModelProto) -> None:
-    graph = model.graph
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in weights]
-    del graph.input[:]
-    graph.input.extend(inputs)
-    model.ir_version = max(model.ir_version, 7)  # until 4, every weight had to be an input too
-    for value in graph.input:
-        for dim in value.type.tensor_type.shape.dim:
-            if dim.dim_value <= 0:
-                dim.dim_value = 1
+def _converted(model: onnx.ModelProto) -> onnx.ModelProto:
+    converted = onnx.version_converter.convert_version(model, PLAIN_OPSET)
+    if _opset(model) < 11:
+        # The converter leaves these to the new defaults, which pick other elements.
+        old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        for node in converted.graph.node:
+            if node.op_type == "Resize":
+                kept = [attribute for attribute in node.attribute if attribute.name not in old]
+                del node.attribute[:]
+                node.attribute.extend([*kept, *(helper.make_attribute(*a) for a in old.items())])
+    return converted
 
 
-def _attribute(attribute: onnx.AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    if isinstance(value, onnx.TensorProto):
-        return numpy_helper.to_array(value)
-    if attribute.type == attribute.STRINGS:
-        return [item.decode(errors="replace") for item in value]
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+def _real_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    if not inputs or not all(value.type.tensor_type.elem_type for value in inputs):
+        raise InputError("the model must have at least one input, and each must be a tensor")
+    return inputs
 
 
-def _node(proto: onnx.NodeProto) -> Node:
-    op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
-    attributes = {attribute.name: _attribute(attribute) for attribute in proto.attribute}
-    name = proto.name or proto.output[0]
-    return Node(name, op, tuple(proto.input), tuple(proto.output), attributes, proto)
+def _input_shape(model: onnx.ModelProto, value: onnx.ValueInfoProto) -> tuple[int, ...]:
+    """An open batch is 1. Any other open axis has no size that would be right."""
+    firsts = (dim for each in model.graph.input for dim in each.type.tensor_type.shape.dim[:1])
+    batches = {dim.dim_param for dim in firsts} - {""}
+    dims = value.type.tensor_type.shape.dim
+    for axis, dim in enumerate(dims):
+        batch = axis == 0 or dim.dim_param in batches or "batch" in dim.dim_param.lower()
+        if dim.dim_value <= 0 and not batch:
+            raise InputError(
+                f"axis {axis} of the input {value.name!r} has no fixed size; export the model with "
+                "one, or set it with `python -m onnxruntime.tools.make_dynamic_shape_fixed`"
+            )
+    return tuple(max(dim.dim_value, 1) for dim in dims)
 
 
-def _describe(model: onnx.ModelProto) -> Source:
-    graph, opset = model.graph, _opset(model)
-    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    steps: dict[str, Array] = {}
-    nodes = []
-    for node in map(_node, graph.node):
-        if not node.inputs or any(name and name not in constants for name in node.inputs):
-            nodes.append(node)
-            continue
-        inputs = {name: constants[name] for name in node.inputs if name}
-        names = [name for name in node.outputs if name]
-        constants.update(zip(names, evaluate(node.proto, opset, inputs), strict=True))
-        if node.op == "DequantizeLinear" and not node.attributes.get("block_size"):
-            scale, shape = inputs[node.inputs[1]], [1] * constants[node.output].ndim
-            if scale.size > 1:
-                shape[node.attributes.get("axis", 1)] = -1
-            steps[node.output] = np.abs(scale.astype(np.float64)).reshape(shape)
-        elif node.op in _KEEPS_STEPS and (data := node.inputs[0]) in steps:
-            inputs[data] = np.broadcast_to(steps[data], inputs[data].shape).copy()
-            steps.update(zip(names, evaluate(node.proto, opset, inputs), strict=True))
+def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _all_nodes(attribute.g.node)
 
-    shapes = {name: value.shape for name, value in constants.items()}
-    dtypes = {name: value.dtype for name, value in constants.items()}
-    for value in (*graph.input, *graph.value_info, *graph.output):
-        tensor = value.type.tensor_type
-        if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
-            shapes[value.name] = tuple(dim.dim_value for dim in tensor.shape.dim)
-            dtypes[value.name] = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type))
-    inputs_, outputs = ([value.name for value in values] for values in (graph.input, graph.output))
-    return Source(model, opset, nodes, inputs_, outputs, shapes, dtypes, constants, steps)
+
+def _count_nodes(model: onnx.ModelProto) -> int:
+    """With functions inlined, but without the work of doing so."""
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+
+    @cache
+    def cost(key: tuple[str, str, str]) -> int:
+        return count(functions[key].node) if key in functions else 1
+
+    def count(nodes: Iterable[onnx.NodeProto]) -> int:
+        return sum(cost((node.domain, node.op_type, node.overload)) for node in _all_nodes(nodes))
+
+    return count(model.graph.node)
+
+
+def _external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    tensors = list(model.graph.initializer)
+    for owner in (model.graph, *model.functions):
+        for attribute in (each for node in _all_nodes(owner.node) for each in node.attribute):
+            tensors += [attribute.t, *attribute.tensors, *attribute.g.initializer]
+    return filter(external_data_helper.uses_external_data, tensors)

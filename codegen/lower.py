@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from math import prod
 
 from liteemg.common.errors import InputError
 
@@ -10,6 +11,7 @@ from .builder import Builder
 from .graph import Graph
 from .matching import RULES, Match, Unsupported
 from .ops.from_float import FromFloat
+from .rewrites.table import UNREWRITTEN
 from .source import Node, Source
 
 
@@ -24,7 +26,7 @@ def lower(source: Source) -> Graph:
         try:
             match = _match(source, node)
             found.append((node, match))
-            readers.update(match.inputs)
+            readers.update(filter(None, match.inputs))
         except Unsupported as reason:
             refused.append((node, reason))
             readers.update(filter(None, node.inputs))
@@ -47,13 +49,20 @@ def lower(source: Source) -> Graph:
 
 
 def _match(source: Source, node: Node) -> Match:
-    if any(name and name not in source.shapes for name in (*node.inputs, *node.outputs)):
-        raise Unsupported("its shapes are not known before it runs")
     rules = [rule for rule in RULES if node.op in rule.ops]
+    if not rules:
+        raise Unsupported(UNREWRITTEN.get(node.op, "it has no kernel"))
+    if any(name and name not in source.shapes for name in node.inputs):
+        return Match(node.inputs, lambda _: None)  # a node before it will be refused
+    if not prod(source.shapes.get(node.output, [0])):
+        raise Unsupported("its result is empty, or has no fixed shape")
     for rule in sorted(rules, key=lambda rule: -rule.priority):
         if match := rule.matcher(source, node):
+            varying = (name for name in match.inputs if name not in source.constants)
+            if not match.takes_integers and any(source.dtypes[n].kind in "iu" for n in varying):
+                raise Unsupported("it computes on integers; cast or dequantise them first")
             return match
-    raise Unsupported("this use of the operator has no kernel" if rules else "it has no kernel")
+    raise Unsupported("this use of the operator has no kernel")
 
 
 def _refusal(refused: Iterable[tuple[Node, Unsupported]]) -> InputError:

@@ -20,6 +20,7 @@ class Match:
 
     inputs: Sequence[str]
     build: Callable[["Builder"], None]  # must define each output of the node
+    takes_integers: bool = False  # ONNX's integers, whose arithmetic is not that of real numbers
 
 
 Matcher: TypeAlias = Callable[[Source, Node], Match | None]

@@ -45,6 +45,45 @@ class Walk:
     read_aligned: bool = False
     realign: bool = False  # begins at the output's next vector boundary, wherever that is
 
+    @property
+    def vectors(self) -> int:
+        return -(-self.run.turns // self.lanes)
+
+    @property
+    def unroll(self) -> int:
+        return 8 if self.shift is None else 1
+
+    @property
+    def unrolled_turns(self) -> int:
+        """Of `unroll` single elements each. The rest of the run follows them, with no loop."""
+        return self.run.turns // self.unroll if self.run.turns >= 2 * self.unroll else 0
+
+    @property
+    def read_near(self) -> bool:
+        return self._is_near(self.run.read)
+
+    @property
+    def written_near(self) -> bool:
+        return self._is_near(self.run.written)
+
+    def _is_near(self, step: int) -> bool:
+        """Whether offsets in the instructions reach all the elements between two turns."""
+        elements = self.unroll if self.unrolled_turns else self.run.turns
+        return 0 <= step * (elements - 1) < 256
+
+    def moved(self, depth: int) -> tuple[int, int]:
+        """How far the assembly's two pointers move during the loops from this one inwards."""
+        turns, read, written = (*self.loops, self.run)[depth]
+        if depth < len(self.loops):
+            return turns * read, turns * written
+        if self.lanes:
+            return self.vectors * self.lanes * read, self.vectors * self.lanes * written
+        looped = self.unrolled_turns * self.unroll
+        return (
+            read * (looped if self.read_near else turns),
+            written * (looped if self.written_near else turns),
+        )
+
     def part(self, first: int, count: int) -> "Walk":
         return replace(
             self,

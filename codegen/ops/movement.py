@@ -1,4 +1,4 @@
-"""Operators that only move elements about. They rearrange a view, and cost nothing by themselves."""
+"""Operators that only move elements about. They rearrange a view, which by itself is free."""
 
 import numpy as np
 
@@ -30,27 +30,29 @@ def same_order(source: Source, node: Node) -> Match:
         view = builder.view(node.inputs[0])
         builder.set_view(node.output, view.reshape(source.shapes[node.output]))
 
-    return Match(node.inputs[:1], build)
+    return Match(node.inputs[:1], build, takes_integers=True)
 
 
 def _rearranged(source: Source, node: Node, data: list[str]) -> Match:
     """Run the node itself on a label for each element. Label 0 is a real 0, as Pad gives."""
     _needs_constants(source, node, data)
+    dtype = source.dtypes[node.output]
+    if node.op in ("Concat", "Pad") and dtype.kind in "iu" and dtype.itemsize <= 2:
+        raise Unsupported("it joins integers that may have different scales; dequantise them first")
 
     def build(builder: Builder) -> None:
         inputs = {name: source.constants[name] for name in node.inputs if name in source.constants}
         numbers = [np.array([ZERO])]
         for name in dict.fromkeys(data):
             view, first = _view(builder, name), sum(map(len, numbers))
-            # float32 is the one type that every operator takes. The limit on tensors keeps it exact.
+            # Every operator takes float32, and the limit on tensors keeps it exact.
             inputs[name] = np.arange(first, first + view.size).astype("f4").reshape(view.shape)
             numbers.append(view.ravel())
         labelled = np.concatenate(numbers)
-        results = evaluate(node.proto, source.opset, inputs)
-        for name, labels in zip(filter(None, node.outputs), results, strict=True):
+        for name, labels in evaluate(node.proto, source.opset, inputs).items():
             builder.set_view(name, np.asarray(labelled[labels.astype(np.intp)]))
 
-    return Match(data, build)
+    return Match(data, build, takes_integers=True)
 
 
 @matches("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")

@@ -8,6 +8,7 @@ from ..graph import Value
 from ..matching import Match, Unsupported, matches
 from ..source import Node, Source
 from .copy import requantise
+from .movement import same_order
 
 _ZERO_SHIFTS = {"int8": 0, "uint8": -128, "int16": 0, "uint16": -32768}
 _NOTE = "8 or 16 bits; activations have one scale, weights one for each channel or block"
@@ -88,9 +89,22 @@ def _read_as(node: Node, encoding: Encoding) -> Match:
                 raise Unsupported("it reads integers with another scale than they were given")
         builder.set_view(node.output, view)
 
-    return Match(node.inputs[:1], build)
+    return Match(node.inputs[:1], build, takes_integers=True)
 
 
 @matches("DequantizeLinear", note=_NOTE)
 def match_dequantise(source: Source, node: Node) -> Match:
     return _read_as(node, stated_encoding(source, node))
+
+
+@matches("Cast", priority=3)
+def match_integer_cast(source: Source, node: Node) -> Match | None:
+    """Integers as real numbers: a camera's pixels, a converter's counts or ArgMax's indices."""
+    name, wide = node.inputs[0], source.dtypes[node.output]
+    if source.dtypes[name].kind not in "iu":
+        return None
+    if wide.kind != "f" and not (wide.kind == "i" and wide.itemsize >= 4):
+        raise Unsupported(f"a cast to {wide.name} could wrap round")
+    if source.dtypes[name].itemsize > 2:
+        return same_order(source, node)
+    return _read_as(node, _encoding(source, name, 1, 0))

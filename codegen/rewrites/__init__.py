@@ -1,0 +1,1 @@
+"""ONNX nodes that are restated as other ONNX nodes, before any is matched to a kernel."""
