@@ -12,7 +12,7 @@ from ..encoding import FLOAT_BITS, Array
 from ..graph import ZERO
 from ..kernel import LANES, Kernel, Layout, Reach, Shape, round_up
 from ..program import Arithmetic
-from .spectrogram_fft import Plan, fused, plan, power, roots, transform
+from .spectrogram_fft import Plan, folded_window, fused, plan, power, roots, transform
 from .spectrogram_levels import HIGHEST, LOWEST, ROOT_GUESS, LinearLevels, LogLevels, square_root
 
 _BATCH_SAMPLES = 1 << 16  # what the reference transforms at once, to stay in the host's cache
@@ -110,9 +110,9 @@ class SpectrogramArithmetic(Arithmetic):
             samples -= framing.zero
             samples[:, framing.times == ZERO] = 0
             frames = sliding_window_view(samples, size, axis=1)[:, :: framing.hop]
+            frames = np.ascontiguousarray(frames.transpose(2, 0, 1)).reshape(size, -1)
             with np.errstate(all="ignore"):
-                windowed = np.ascontiguousarray(frames.transpose(2, 0, 1)).reshape(size, -1)
-                levels = self.levels(self._spectra(windowed * framing.window[:, None]))
+                levels = self.levels(self._spectra(frames))
             results.append(
                 (np.clip(levels, *self.limits) >> 16 - self.bits).astype(f"int{self.bits}")
             )
@@ -121,11 +121,12 @@ class SpectrogramArithmetic(Arithmetic):
             return np.ascontiguousarray(found.transpose(1, 3, 0, 2))
         return found.transpose(1, 3, 2, 0).reshape(len(stored), framing.frames, 1, -1)
 
-    def _spectra(self, windowed: Array) -> Array:
+    def _spectra(self, frames: Array) -> Array:
+        bins = self.columns >> self.parts
+        found = transform(self.fft, frames, self.framing.window, bins)
         if self.parts:
-            found = transform(self.fft, windowed, self.columns // 2)
-            return np.asarray(found[self.columns % 2, np.arange(len(self.columns))])
-        values = power(transform(self.fft, windowed, self.columns), self.base)
+            return np.asarray(found[self.columns % 2, np.arange(len(bins))])
+        values = power(found, self.base)
         if self.root:
             values = square_root(values) + np.float32(self.added if self.matrix is None else 0)
         if self.matrix is None:
@@ -167,7 +168,6 @@ class SpectrogramArithmetic(Arithmetic):
         }
         computed = fft.points + 1 if fft.folded else len(bins) << self.parts
         scratch = {
-            "spare": 16,  # the first pass stores one vector before its points
             "points": 8 * fft.points,
             "spectrum": 4 * round_up(computed, LANES),
             "bands": 4 * round_up(bands, LANES),
@@ -223,7 +223,9 @@ class SpectrogramArithmetic(Arithmetic):
 
     def _transform_tables(self, bins: Array) -> dict[str, Array]:
         fft, window = self.fft, self.framing.window
-        tables = {"window": window.reshape(4, -1).T if fft.folded else window}
+        if fft.folded:  # for two points at a time
+            window = folded_window(window).reshape(3, 2, -1, 2).transpose(2, 0, 3, 1)
+        tables = {"window": window}
         for index, step in enumerate(fft.passes):
             tables[f"twiddles{index}"] = np.pad(step.twiddles, [(0, 0), (0, 1), (0, 0)])
         if not fft.folded:

@@ -78,6 +78,12 @@ def plan(size: int, power_only: bool) -> Plan:
     return Plan(size, folded, tuple(passes), places)
 
 
+def folded_window(window: Array) -> Array:
+    """3 x 2 x points: each half's weights, and those that turn the sum into the difference."""
+    early, late = window.reshape(2, 2, -1)
+    return np.stack([early, late, -2 * late])
+
+
 def fused(left: Array, right: Array, addend: Array) -> Array:
     """left * right + addend with the product unrounded, as in madd.s."""
     total = left.astype(np.float64, copy=False) * right.astype(np.float64, copy=False)
@@ -90,14 +96,16 @@ def power(parts: Array, base: float) -> Array:
     return fused(imaginary, imaginary, fused(real, real, np.array(base, np.float32)))
 
 
-def transform(fft: Plan, windowed: Array, bins: Array) -> Array:
+def transform(fft: Plan, samples: Array, window: Array, bins: Array) -> Array:
     """From samples x frames to (real, imaginary) x bins x frames. Folding loses the signs."""
-    frames = windowed.shape[1]
+    frames = samples.shape[1]
     # Points are (real, imaginary) x blocks x points x frames.
     if fft.folded:
-        points = _split_real(windowed.reshape(2, 2, -1, frames))
+        (early, late), weights = samples.reshape(2, 2, -1, frames), folded_window(window)[..., None]
+        total = fused(late, weights[1], early * weights[0])
+        points = np.stack([total, fused(late, weights[2], total)], axis=1)
     else:
-        points = np.stack([windowed, np.zeros_like(windowed)])[:, None]
+        points = np.stack([samples * window[:, None], np.zeros_like(samples)])[:, None]
     for step in fft.passes:
         points = points.reshape(2, step.blocks, step.radix, step.span, frames)
         twiddles = step.twiddles.transpose(2, 0, 1)[..., None, None]
