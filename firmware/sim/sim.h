@@ -32,7 +32,7 @@ void sim_counters(sim_counters_t *counters);
 /* Writes back and empties both caches, in no time, so that what follows runs cold. */
 void sim_flush_caches(void);
 
-/* Runs function(argument) on core 1, which halts when it returns and can then be started again. */
+/* Starts function(argument) on core 1, after waiting for any earlier one to return. */
 void sim_start_core1(void (*function)(void *), void *argument);
 
 /* The ROM's preload of flash or PSRAM into the data cache, which runs in the background. `size` is

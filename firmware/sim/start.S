@@ -50,7 +50,9 @@
     function sim_start_core1
     entry a1, 32
     movi a4, _start_core1
+.Lcore1_busy:
     request REQUEST_START_CORE1
+    beqz a5, .Lcore1_busy
     retw.n
     .size sim_start_core1, . - sim_start_core1
 

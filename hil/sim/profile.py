@@ -2,9 +2,12 @@
 
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
@@ -25,27 +28,27 @@ class CycleSplit:
 
 
 class FunctionNames:
-    """The functions of an ELF file. Assembly often marks none, so its global labels count too."""
+    """The functions of an ELF file, by address."""
 
     def __init__(self, elf: Path) -> None:
-        names = {0: "an unnamed function"}
-        with elf.open("rb") as file:
-            sections = list(ELFFile(file).iter_sections())
-            code = {
-                i for i, each in enumerate(sections) if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR
-            }
-            for table in sections:
-                if isinstance(table, SymbolTableSection):
-                    for symbol in table.iter_symbols():
-                        info = symbol["st_info"]
-                        named = info["type"] == "STT_FUNC" or info["bind"] == "STB_GLOBAL"
-                        if named and symbol["st_shndx"] in code:
-                            names[symbol["st_value"]] = symbol.name
-        self._names = names
-        self._starts = sorted(names)
+        self._names = {0: "an unnamed function"}
+        with elf.open("rb") as file, suppress(ELFError):
+            self._names.update(_functions(ELFFile(file)))
+        self._starts = sorted(self._names)
 
     def at(self, address: int) -> str:
         return self._names[self._starts[bisect_right(self._starts, address) - 1]]
+
+
+def _functions(elf: ELFFile) -> Iterator[tuple[int, str]]:
+    """Assembly often marks no function as one, so its global labels count too."""
+    sections = list(elf.iter_sections())
+    code = {i for i, each in enumerate(sections) if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR}
+    for table in (each for each in sections if isinstance(each, SymbolTableSection)):
+        for symbol in table.iter_symbols():
+            kind, binding = symbol["st_info"]["type"], symbol["st_info"]["bind"]
+            if symbol["st_shndx"] in code and (kind == "STT_FUNC" or binding == "STB_GLOBAL"):
+                yield symbol["st_value"], symbol.name
 
 
 def read_profile(elf: Path, profile: Path) -> dict[str, CycleSplit]:

@@ -10,11 +10,14 @@ _EARLY_LITERALS = re.compile(
     r"((?:^\t\.literal \.LCPI.*\n)+)((?:.*\n)*?\t\.type\t.*@function\n)", re.M
 )
 _SECTION = re.compile(r"\.(?:push)?section\s+\"?(\.(?:text|iram1)[\w.$]*)")
-_STATEMENT = r"(^[ \t]*(?:[\w.$]+:[ \t]*)?)"
+# A statement's start and label. A quote further on might mean that this is the inside of a string.
+_STATEMENT = r'((?:^|;)(?!.*")[ \t]*(?:[\w.$]+:[ \t]*)?)'
 _REWRITES = [
     (re.compile(_STATEMENT + pattern, re.M), r"\1" + replacement)
     for pattern, replacement in [
         (r"\.align\b", ".balign"),
+        # llvm-mc takes a symbol with an offset only in brackets.
+        (r"(movi[ \t]+\w+[ \t]*,)[ \t]*([A-Za-z_.][\w.$]*[ \t]*[-+][^;#\n]*)", r"\2 (\3)"),
         (r"\.word\b", ".long"),
         (r"\.(?:begin|end)[ \t]+no-transform", ""),
         # Debian's linker is for a core without windows, and cannot relocate these calls.

@@ -21,7 +21,7 @@ from .memory_map import memory_map
 RUNTIME = Path(str(files("liteemg.firmware"))) / "sim"
 
 _C_FLAGS = (
-    *("-O2", "-Wall", "-Wextra", "-Werror", "-ffreestanding", "-fbuiltin", "-fno-math-errno"),
+    *("-O2", "-Wall", "-Wextra", "-Werror", "-fno-math-errno"),
     *("-ffp-contract=off", "-ffunction-sections", "-fdata-sections"),
 )
 # Without these, clang's experimental back end crashes or silently misaligns the stack.
@@ -163,6 +163,11 @@ def _run(
         errors="replace",
         cwd=folder,
     )
+    if "Cannot scavenge register" in result.stderr:
+        raise InputError(
+            f"could not {purpose}: clang cannot address a stack frame of over about 1 KB; "
+            "split the function, or make its large arrays static"
+        )
     if result.returncode != 0:
         message = "\n".join(result.stderr.splitlines()[:_MOST_MESSAGE_LINES])
         raise InputError(f"could not {purpose}:\n{message}")

@@ -17,8 +17,7 @@ const Format *decode_word(uint32_t word, Decoded *decoded) {
     if (!format->run)
         return NULL;
 
-    *decoded =
-        (Decoded){.run = format->run, .length = format->length, .mnemonic = format->mnemonic};
+    *decoded = (Decoded){.run = format->run, .length = format->length};
     for (uint32_t i = 0; i < MOST_FIELDS; i++) {
         const Field *field = &format->fields[i];
         int32_t value = field_value(field, word);

@@ -67,7 +67,7 @@ static void write_profile(void) {
 void finish(Core *core, int code) {
     if (profiling) {
         for (int i = 0; i < 2; i++)
-            if (cores[i].now)
+            if (cores[i].running)
                 attribute_cycles(&cores[i]);
         write_profile();
     }

@@ -8,7 +8,7 @@
 #error "the simulator needs a little-endian host"
 #endif
 
-enum { LOADABLE = 1, XTENSA = 94, JUNK = 0xa5, LONGEST_INSTRUCTION = 4 };
+enum { LOADABLE = 1, EXECUTABLE = 2, XTENSA = 94, JUNK = 0xa5, LONGEST_INSTRUCTION = 4 };
 
 typedef struct {
     uint8_t identity[16];
@@ -58,8 +58,9 @@ void load_program(const char *path, Core *core) {
         stop(NULL, "the file cannot be opened");
     ElfHeader header;
     read_at(file, 0, &header, sizeof header);
-    if (memcmp(header.identity, "\177ELF\1\1", 6) != 0 || header.machine != XTENSA)
-        stop(NULL, "the file is no ELF program for Xtensa");
+    if (memcmp(header.identity, "\177ELF\1\1", 6) != 0 || header.machine != XTENSA ||
+        header.type != EXECUTABLE)
+        stop(NULL, "the file is no linked ELF program for Xtensa");
 
     uint32_t iram_end = iram.start, flash_code_end = flash_code.start;
     for (uint64_t i = 0; i < header.segment_count; i++) {
@@ -69,7 +70,9 @@ void load_program(const char *path, Core *core) {
             continue;
         Region *region = region_of(segment.address, segment.memory_size);
         if (!region || segment.file_size > segment.memory_size)
-            stop(NULL, "its %u bytes at 0x%08x lie outside this board's memory",
+            stop(NULL,
+                 "its %u bytes at 0x%08x lie outside this board's memory; "
+                 "name the board that it was built for, with build_elf",
                  segment.memory_size, segment.address);
         memset(bytes_at(region, segment.address), 0, segment.memory_size);
         read_at(file, segment.offset, bytes_at(region, segment.address), segment.file_size);

@@ -24,10 +24,10 @@ static void write_output(Core *core, uint32_t address, uint32_t size) {
         stop(core, "standard output cannot be written");
 }
 
-static void start_second_core(Core *core, uint32_t function, uint32_t argument, uint32_t entry) {
+static bool start_second_core(Core *core, uint32_t function, uint32_t argument, uint32_t entry) {
     Core *second = &cores[1];
     if (second->running)
-        stop(core, "core 1 is already running");
+        return false;
     uint64_t now = MAX(core->now, second->now);
     second->idle += now - second->now;
     second->now = now;
@@ -36,6 +36,7 @@ static void start_second_core(Core *core, uint32_t function, uint32_t argument, 
     second->a[6] = argument;
     second->running = true;
     core->run_until = 0;
+    return true;
 }
 
 static void request_preload(Core *core, uint32_t address, uint32_t size, uint32_t order) {
@@ -76,9 +77,11 @@ void serve_request(Core *core) {
         core->stack_limit = a[2];
         break;
     case REQUEST_START_CORE1:
-        start_second_core(core, a[2], a[3], a[4]);
+        a[5] = start_second_core(core, a[2], a[3], a[4]);
         break;
     case REQUEST_HALT_CORE:
+        if (profiling)
+            attribute_cycles(core);
         core->running = false;
         core->run_until = 0;
         break;
