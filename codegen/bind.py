@@ -9,8 +9,8 @@ from .encoding import Array
 from .kernel import VECTOR_BYTES, Halo, Kernel, Layout, Reach, round_up
 from .program import Program
 
-CYCLES_PER_MAC = 1 / 13
-CYCLES_PER_ELEMENT = 1.5
+CYCLES_PER_MAC = 1 / 6
+CYCLES_PER_ELEMENT = 2
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,9 @@ class Bound:
         """A rough time for each layer with everything in SRAM: enough to choose between plans."""
         shapes = [self.layouts[layer.output].shape for layer in self.program.layers]
         return [
-            layer.arithmetic.macs(shape) * CYCLES_PER_MAC + shape.size * CYCLES_PER_ELEMENT
-            for layer, shape in zip(self.program.layers, shapes, strict=True)
+            kernel.cycles
+            or layer.arithmetic.macs(shape) * CYCLES_PER_MAC + shape.size * CYCLES_PER_ELEMENT
+            for layer, kernel, shape in zip(self.program.layers, self.kernels, shapes, strict=True)
         ]
 
     def buffer_bytes(self, tensor: int, rows: int | None = None) -> int:

@@ -20,7 +20,7 @@ LEAST_CELLS = 64
 
 @dataclass(frozen=True)
 class Observed:
-    """What one value did. Its elements are pooled into cells: a channel, over some of the pixels."""
+    """What one value did. Its elements are pooled into cells: a channel, over some pixels."""
 
     lows: Array  # every sample x parts x channels
     highs: Array

@@ -10,14 +10,11 @@ from .allocate import Region
 from .build import LayerPlan, Manifest, Memory
 from .encoding import Encoding
 from .kernel import VECTOR_BYTES, Layout, round_up
-from .placement import fetch_ahead_bytes
-from .plan import MARK_BYTES, Plan
+from .placement import batch_blocks, fetch_ahead_bytes
+from .plan import MARK_BYTES, Plan, engine_bytes
 from .program import Port
 from .render import render
 from .steps import Address, Steps
-
-BATCH_BYTES = 6144  # of weights: the engine looks after the preload this often
-TABLE_ROW_BYTES = 56  # for the estimate of flash
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,7 @@ class _LayerRow:
     blocks: int
     block_bytes: int
     batch: int
+    fetch_ahead: int
     input_strides: list[int]
 
 
@@ -56,7 +54,7 @@ def emit(plan: Plan) -> tuple[dict[str, bytes], Manifest]:
     name, steps = plan.options.name, Steps(plan)
     program = plan.bound.program
     blob = b"".join(map(plan.bound.payload, plan.payload_offsets))
-    memory = _memory(plan, steps)
+    memory = _memory(plan)
     inputs, outputs = (
         _buffers(plan, "input", program.inputs),
         _buffers(plan, "output", program.outputs),
@@ -77,11 +75,11 @@ def emit(plan: Plan) -> tuple[dict[str, bytes], Manifest]:
         "layers": _layer_rows(plan, steps),
         "steps": steps.steps,
         "stream": steps.stream if plan.options.preload else [],
-        "fetch_ahead_bytes": fetch_ahead_bytes(plan.board),
         "most_inputs": max(1, *(len(layer.inputs) for layer in program.layers)),
         "mark_bytes": MARK_BYTES,
         "offset_bits": offset_bits,
-        "copied_to_psram": plan.activations_start(Region.PSRAM),
+        "copied_to_sram": plan.constant_bytes[Region.SRAM],
+        "copied_to_psram": plan.constant_bytes[Region.PSRAM],
         "at": _spelled,
     }
     sources = {
@@ -127,7 +125,9 @@ def _layer_rows(plan: Plan, steps: Steps) -> list[_LayerRow]:
         for index in chain.layers:
             layer, kernel = bound.program.layers[index], bound.kernels[index]
             block_bytes = len(kernel.constants) // kernel.blocks
-            streamed = plan.options.preload and plan.constants_region(index) is not Region.SRAM
+            streamed = plan.options.preload and plan.placement.regions[index] is not Region.SRAM
+            batch = min(batch_blocks(block_bytes), kernel.blocks) if streamed else kernel.blocks
+            staged = index in plan.staged_layers
             reaches = zip(layer.inputs, bound.reaches[index], strict=True)
             rows.append(
                 _LayerRow(
@@ -139,11 +139,14 @@ def _layer_rows(plan: Plan, steps: Steps) -> list[_LayerRow]:
                     constants=steps.constants[index],
                     scratch=scratch,
                     scratch_bytes=round_up(kernel.scratch_bytes),
-                    staging=scratch + chain.scratch_bytes if index in plan.staged_layers else None,
+                    staging=scratch + chain.scratch_bytes if staged else None,
                     streamed=streamed,
                     blocks=kernel.blocks,
                     block_bytes=block_bytes,
-                    batch=max(BATCH_BYTES // max(block_bytes, 1), 1) if streamed else kernel.blocks,
+                    batch=batch,
+                    fetch_ahead=fetch_ahead_bytes(
+                        plan.board, batch * block_bytes * streamed, staged
+                    ),
                     input_strides=[
                         reach.stride * bound.layouts[tensor].row_bytes if reach else 0
                         for tensor, reach in reaches
@@ -153,15 +156,15 @@ def _layer_rows(plan: Plan, steps: Steps) -> list[_LayerRow]:
     return rows
 
 
-def _memory(plan: Plan, steps: Steps) -> Memory:
-    tables = TABLE_ROW_BYTES * (len(steps.steps) + len(plan.functions))
+def _memory(plan: Plan) -> Memory:
+    engine = engine_bytes(plan.bound, plan.allocation.schedule)
     code = sum(function.assembly_bytes for function in set(plan.functions))
     resident_code = sum(function.assembly_bytes for function in plan.placement.resident_functions)
     return Memory(
         arena_bytes=plan.size(Region.SRAM),
-        sram_bytes=plan.size(Region.SRAM) + resident_code,
+        sram_bytes=plan.size(Region.SRAM) + resident_code + engine * plan.placement.resident_engine,
         psram_bytes=plan.size(Region.PSRAM),
-        flash_bytes=plan.blob_bytes + tables + code,
+        flash_bytes=sum(plan.constant_bytes.values()) + engine + code,
     )
 
 
@@ -177,7 +180,7 @@ def _layer_plans(plan: Plan, steps: Steps) -> tuple[LayerPlan, ...]:
                     kernel=bound.kernels[index].label,
                     macs=layer.arithmetic.macs(layout.shape),
                     constant_bytes=bound.payload_bytes(index),
-                    constants_in=plan.constants_region(index).value,
+                    constants_in=plan.placement.regions[index].value,
                     layout=layout,
                     output_in=buffer.region.value if buffer else "caller",
                     output_offset=steps.buffers[layer.output].offset,

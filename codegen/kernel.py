@@ -96,3 +96,4 @@ class Kernel:
     scratch_bytes: int = 0  # aligned SRAM for each core, which keeps nothing from call to call
     # Equal parts of `constants` that can be run one at a time, while the next is fetched.
     blocks: int = 1
+    cycles: int = 0  # an estimate for the whole layer, to choose between plans; 0 leaves a guess

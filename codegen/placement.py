@@ -1,7 +1,7 @@
-"""Decide where each layer's constants and code lie while the model runs."""
+"""Decide where each layer's constants, the code and the tables lie while the model runs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from .allocate import Region
 from .bind import Bound
@@ -10,69 +10,104 @@ from .functions import Function
 from .kernel import round_up
 
 # SRAM goes to constants and code only where each KB saves this share of the run.
-WORTH_A_KB = 0.0005
-WORTH_PSRAM = 0.02  # likewise, for asking the caller for PSRAM at all
+WORTH_A_KB = 0.0002
+WORTH_PSRAM = 0.01  # likewise, for asking the caller for PSRAM at all
+FLASH_HIDDEN_BELOW = 0.5  # a layer that fetches for less than this share of its time stays there
 CODE_CYCLES_PER_BYTE = 8.3
-FETCH_AHEAD_SHARE = 0.8  # of the data cache
+BATCH_BYTES = 4096  # of weights: the engine looks after the preload this often
+USABLE_CACHE = 0.9
+MOST_WALKS = 12
 
 
 @dataclass(frozen=True)
 class Placement:
-    resident_layers: frozenset[int]  # their constants are copied into the arena
-    resident_functions: frozenset[Function]  # linked into internal RAM
-    streamed_from: Region  # where the other layers' constants are read
+    regions: tuple[Region, ...]  # where each layer's constants are read
+    resident_functions: frozenset[Function] = frozenset()  # linked into internal RAM
+    resident_engine: bool = False  # likewise the engine and its tables
 
 
-def fetch_ahead_bytes(board: Board) -> int:
-    return round_up(int(board.dcache_bytes * FETCH_AHEAD_SHARE), board.dcache_line_bytes)
+@dataclass(frozen=True)
+class Room:
+    sram_bytes: int
+    psram_bytes: int
+    engine_bytes: int  # of SRAM, that the engine and its tables would take
+
+
+def batch_blocks(block_bytes: int) -> int:
+    return max(BATCH_BYTES // max(block_bytes, 1), 1)
+
+
+def fetch_ahead_bytes(board: Board, batch_bytes: int = BATCH_BYTES, staged: bool = False) -> int:
+    """How far the preload may run ahead of the start of the batch in use.
+
+    While a line waits, as many others are read as are fetched, and both make it the oldest. So
+    only about half of the cache can wait, unless the batch in use has been copied out of it.
+    """
+    usable = USABLE_CACHE * board.dcache_bytes
+    ahead = max(usable / 2, batch_bytes) if staged else (usable + batch_bytes) / 2
+    return round_up(int(min(ahead, usable)), board.dcache_line_bytes)
 
 
 def place(
     bound: Bound,
     functions: Sequence[Function],
+    strips: Mapping[int, int],
     board: Board,
-    spare_sram: int,
-    spare_psram: int,
+    room: Room,
     cores: int,
     preload: bool,
 ) -> Placement:
-    sizes = [bound.payload_bytes(index) for index in range(len(functions))]
+    """`strips` has the number of times that each layer's constants are fetched."""
+    layers = range(len(functions))
+    sizes = [bound.payload_bytes(index) for index in layers]
     computing = [cycles / cores for cycles in bound.cycles]
+    line_cycles = {Region.FLASH: board.flash_line_cycles, Region.PSRAM: board.psram_line_cycles}
 
-    def waits(region: Region, resident: frozenset[int]) -> list[float]:
+    def fetching(index: int, region: Region, size: int | None = None) -> float:
+        fetched = sizes[index] * strips[index] if size is None else size
+        return fetched * line_cycles.get(region, 0) / board.dcache_line_bytes
+
+    def waits(regions: Sequence[Region]) -> list[float]:
         """The cycles that each layer stands still, if fetching runs ahead while it can."""
-        line = board.psram_line_cycles if region is Region.PSRAM else board.flash_line_cycles
-        per_byte = line / board.dcache_line_bytes
         ahead, found = 0.0, []
-        for index, (size, cycles) in enumerate(zip(sizes, computing, strict=True)):
-            fetch = 0 if index in resident else size * per_byte
-            first_block = fetch / bound.kernels[index].blocks
-            wait = max(first_block - ahead, fetch - ahead - cycles, 0) if preload else fetch
-            ahead = min(ahead + wait + cycles - fetch, fetch_ahead_bytes(board) * per_byte)
+        for index, region in enumerate(regions):
+            fetch = fetching(index, region)
+            if region is not Region.SRAM:
+                ahead = min(ahead, fetching(index, region, fetch_ahead_bytes(board)))
+            first = fetch / bound.kernels[index].blocks / strips[index]
+            wait = max(first - ahead, fetch - ahead - computing[index], 0) if preload else fetch
+            ahead += wait + computing[index] - fetch
             found.append(wait)
         return found
 
-    def streaming_from(region: Region) -> tuple[float, Placement]:
-        least_saving = WORTH_A_KB / 1024 * (sum(computing) + sum(waits(region, frozenset())))
-        spare, code, resident = spare_sram, set(), frozenset[int]()
-        for function in dict.fromkeys(functions):
-            if least_saving < CODE_CYCLES_PER_BYTE and 0 < function.assembly_bytes <= spare:
-                code.add(function)
-                spare -= function.assembly_bytes
-        for _ in range(2):
-            waiting = waits(region, resident)
-            savings = {i: waiting[i] / size for i, size in enumerate(sizes) if waiting[i] and size}
-            for index in sorted(savings, key=savings.__getitem__, reverse=True):
-                if savings[index] > least_saving and sizes[index] <= spare:
-                    resident |= {index}
+    def with_sram(regions: list[Region]) -> tuple[float, Placement]:
+        least_saving = WORTH_A_KB / 1024 * (sum(computing) + sum(waits(regions)))
+        spare, placement = room.sram_bytes, Placement(())
+        if least_saving < CODE_CYCLES_PER_BYTE:
+            code = set()
+            for function in dict.fromkeys(functions):
+                if 0 < function.assembly_bytes <= spare:
+                    code.add(function)
+                    spare -= function.assembly_bytes
+            placement = Placement((), frozenset(code), room.engine_bytes <= spare)
+            spare -= room.engine_bytes * placement.resident_engine
+        # A layer in SRAM lets the fetch get ahead for the next, so look again after a few.
+        for walks_left in range(MOST_WALKS, 0, -1):
+            saving = {i: wait / sizes[i] for i, wait in enumerate(waits(regions)) if wait > 0}
+            worth = [i for i in saving if saving[i] > least_saving and sizes[i] <= spare]
+            worth.sort(key=saving.__getitem__, reverse=True)
+            for index in worth[: -(-len(worth) // walks_left)]:
+                if sizes[index] <= spare:
+                    regions[index] = Region.SRAM
                     spare -= sizes[index]
-        total = sum(computing) + sum(waits(region, resident))
-        return total, Placement(resident, frozenset(code), region)
+        return sum(computing) + sum(waits(regions)), replace(placement, regions=tuple(regions))
 
-    flash_cycles, from_flash = streaming_from(Region.FLASH)
-    if not board.psram_bytes:
-        return from_flash
-    psram_cycles, from_psram = streaming_from(Region.PSRAM)
-    copied = sum(size for i, size in enumerate(sizes) if i not in from_psram.resident_layers)
-    worth_it = psram_cycles < (1 - WORTH_PSRAM) * flash_cycles
-    return from_psram if worth_it and copied <= spare_psram else from_flash
+    flash_cycles, from_flash = with_sram([Region.FLASH for _ in layers])
+    pressure = [fetching(index, Region.FLASH) / computing[index] for index in layers]
+    regions, spare = [Region.FLASH for _ in layers], room.psram_bytes
+    for index in sorted(layers, key=pressure.__getitem__, reverse=True):
+        if 0 < sizes[index] <= spare and (pressure[index] > FLASH_HIDDEN_BELOW or not preload):
+            regions[index] = Region.PSRAM
+            spare -= sizes[index]
+    psram_cycles, from_psram = with_sram(regions)
+    return from_psram if psram_cycles < (1 - WORTH_PSRAM) * flash_cycles else from_flash

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
+from math import ceil, inf, log2
 
 from liteemg.common.errors import InputError
 
@@ -12,19 +12,23 @@ from .bind import Bound
 from .boards import Board
 from .functions import Function
 from .options import Options
-from .placement import Placement, fetch_ahead_bytes, place
+from .placement import Placement, Room, fetch_ahead_bytes, place
 from .schedule import Schedule, Scheduler
 
 MARK_BYTES = 16  # at the start of the arena, to tell that it was initialised
-FRUGAL_SLOWDOWN = 0.01  # the share of the run that is given up for a smaller arena
-FRUGAL_STEP = 0.8
+PSRAM_RESERVE = 128 * 1024  # for the application, beside the model's inputs and outputs
+ENGINE_CODE_BYTES = 1792  # at most
+# Half the arena is worth this share of the run, but never more than a fifth of a millisecond.
+FRUGAL_SLOWDOWN, FRUGAL_MOST_CYCLES = 0.05, 48_000
+FRUGAL_STEP = 0.9
+FRUGAL_FLOOR_BYTES = 8192  # less is not worth saving
 LEAST_REUSE_TO_STAGE = 8  # multiplications by each weight
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The arena is the mark, the resident constants, then the activations. PSRAM is the streamed
-    constants, if they are copied there, then the activations that did not fit the arena."""
+    """The arena is the mark, the resident constants, then the activations. PSRAM is the
+    constants that are copied there, then the activations that did not fit the arena."""
 
     bound: Bound
     functions: Sequence[Function]
@@ -36,34 +40,26 @@ class Plan:
 
     @cached_property
     def payload_offsets(self) -> dict[int, int]:
-        """Where each layer's constants start in the blob, which has the resident ones first."""
-        resident = self.placement.resident_layers
+        """Where each layer's constants start in the blob, which holds them region by region."""
         offsets, offset = {}, 0
-        for index in sorted(range(len(self.functions)), key=lambda index: index not in resident):
-            offsets[index] = offset
-            offset += self.bound.payload_bytes(index)
+        for region in Region:
+            for index in self._layers_in(region):
+                offsets[index] = offset
+                offset += self.bound.payload_bytes(index)
         return offsets
 
     @cached_property
-    def resident_bytes(self) -> int:
-        return sum(self.bound.payload_bytes(index) for index in self.placement.resident_layers)
-
-    @cached_property
-    def blob_bytes(self) -> int:
-        return sum(self.bound.payload_bytes(index) for index in range(len(self.functions)))
+    def constant_bytes(self) -> dict[Region, int]:
+        return {each: sum(map(self.bound.payload_bytes, self._layers_in(each))) for each in Region}
 
     def activations_start(self, region: Region) -> int:
-        if region is Region.SRAM:
-            return MARK_BYTES + self.resident_bytes
-        copied = self.placement.streamed_from is Region.PSRAM
-        return self.blob_bytes - self.resident_bytes if copied else 0
+        return self.constant_bytes[region] + MARK_BYTES * (region is Region.SRAM)
 
     def size(self, region: Region) -> int:
         return self.activations_start(region) + self.allocation.size(region)
 
-    def constants_region(self, layer: int) -> Region:
-        resident = layer in self.placement.resident_layers
-        return Region.SRAM if resident else self.placement.streamed_from
+    def _layers_in(self, region: Region) -> list[int]:
+        return [index for index, each in enumerate(self.placement.regions) if each is region]
 
 
 def plan_memory(
@@ -74,29 +70,37 @@ def plan_memory(
     staged: frozenset[int] = frozenset()
     if options.preload:
         allocation, staged = _stage(bound, board, allocation, budget)
-    placement = place(
-        bound,
-        functions,
-        board,
-        spare_sram=budget - allocation.size(Region.SRAM),
-        spare_psram=board.psram_bytes - allocation.size(Region.PSRAM),
-        cores=options.cores,
-        preload=options.preload,
+    chains = allocation.schedule.chains
+    strips = {i: chain.fetches[i] for chain in chains for i in chain.layers}
+    ports = (*bound.program.inputs, *bound.program.outputs)
+    reserve = PSRAM_RESERVE + sum(bound.buffer_bytes(port.tensor) for port in ports)
+    room = Room(
+        sram_bytes=budget - allocation.size(Region.SRAM),
+        psram_bytes=board.psram_bytes - allocation.size(Region.PSRAM) - reserve,
+        engine_bytes=engine_bytes(bound, allocation.schedule),
     )
-    staged -= placement.resident_layers
+    placement = place(bound, functions, strips, board, room, options.cores, options.preload)
+    staged = frozenset(index for index in staged if placement.regions[index] is not Region.SRAM)
     plan = Plan(bound, functions, board, options, allocation, staged, placement)
-    if plan.blob_bytes > board.flash_bytes:
+    if (blob_bytes := sum(plan.constant_bytes.values())) > board.flash_bytes:
         raise InputError(
-            f"the weights take {plan.blob_bytes / 2**20:.1f} MB, and board {board.name} has "
+            f"the weights take {blob_bytes / 2**20:.1f} MB, and board {board.name} has "
             f"{board.flash_bytes / 2**20:g} MB of flash; choose a larger board or a smaller model"
         )
     return plan
 
 
+def engine_bytes(bound: Bound, schedule: Schedule) -> int:
+    """A bound on the size of the engine's code and tables."""
+    inputs = max(len(layer.inputs) for layer in bound.program.layers)
+    steps = sum(sum(chain.strips.values()) for chain in schedule.chains)
+    return ENGINE_CODE_BYTES + len(bound.kernels) * (56 + 4 * inputs) + steps * (40 + 4 * inputs)
+
+
 def _fit(bound: Bound, board: Board, cores: int, budget: int) -> Allocation:
     """Keep every activation in SRAM if any schedule can; otherwise move the largest to PSRAM."""
     sizes = {tensor: bound.buffer_bytes(tensor) for tensor in bound.activations}
-    spill_above = float("inf")
+    spill_above = inf
     while True:
         spilled = frozenset(tensor for tensor, size in sizes.items() if size > spill_above)
         scheduler = Scheduler(bound, board, cores, spilled)
@@ -122,17 +126,18 @@ def _most_frugal(bound: Bound, scheduler: Scheduler, budget: int) -> Allocation:
     """The smallest arena that is nearly as fast as any in the budget, or else the smallest."""
     least = scheduler.least_bytes()
     limit = max(budget, least)
-    best, slowest = None, float("inf")
+    best, least_price, slowest = None, inf, inf
     while True:
         schedule = scheduler.fastest(limit)
         if best and schedule.extra_cycles > slowest:
             return best
         allocation = allocate(bound, schedule, {})
-        if allocation.size(Region.SRAM) <= budget:
-            if best is None:
-                run_cycles = sum(bound.cycles) + schedule.extra_cycles
-                slowest = schedule.extra_cycles + FRUGAL_SLOWDOWN * run_cycles
-            best = allocation
+        size = allocation.size(Region.SRAM)
+        cycles = sum(bound.cycles) + schedule.extra_cycles
+        price = log2(cycles) + log2(1 + FRUGAL_SLOWDOWN) * log2(size + FRUGAL_FLOOR_BYTES)
+        if size <= budget and price < least_price:
+            best, least_price = allocation, price
+            slowest = min(slowest, schedule.extra_cycles + FRUGAL_MOST_CYCLES)
         if schedule.sram_bytes <= least:
             return best or allocation
         # Gaps between buffers can push an arena a little over; then shrink only a little.
@@ -152,7 +157,11 @@ def _stage(
             block_bytes = len(kernel.constants) // kernel.blocks
             macs = layer.arithmetic.macs(bound.layouts[layer.output].shape)
             reused = macs >= LEAST_REUSE_TO_STAGE * len(kernel.constants)
-            if kernel.blocks > 1 and reused and 2 * block_bytes > fetch_ahead_bytes(board):
+            if (
+                kernel.blocks > 1
+                and reused
+                and 2 * block_bytes > fetch_ahead_bytes(board, block_bytes)
+            ):
                 more = {**staging, number: max(staging.get(number, 0), block_bytes)}
                 attempt = allocate(bound, schedule, more)
                 if attempt.size(Region.SRAM) <= budget:

@@ -129,7 +129,7 @@ def _refuse_if_ruined(graph: Graph, sqnr_db: Mapping[Value, float]) -> None:
         if sqnr_db.get(output, np.inf) < RUINED_DB:
             culprit = next(op for op in graph.operators if sqnr_db[op.output] < DAMAGED_DB)
             raise InputError(
-                f"quantising ruins the model: output {output.name!r} keeps {sqnr_db[output]:.1f} dB "
-                f"SQNR on the calibration data, and layer {culprit.name!r} is the first below "
+                f"quantising ruins the model: output {output.name!r} keeps {sqnr_db[output]:.1f} "
+                f"dB SQNR on the calibration data, and layer {culprit.name!r} is the first below "
                 f"{DAMAGED_DB:g} dB; give it and its inputs 16 bits with --wide, or use --wide '*'"
             )

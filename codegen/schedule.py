@@ -40,6 +40,8 @@ class Chain:
     strip_rows: int  # of the last layer's output
     paces: Mapping[int, Pace]  # of each layer's output tensor
     lines: Mapping[int, int]  # the bytes of each tensor that is only ever a line buffer
+    strips: Mapping[int, int]  # for each layer, at most this many steps
+    fetches: Mapping[int, int]  # and its constants cross the external bus this often
     scratch_bytes: int  # for all cores
     sram_bytes: int
     extra_cycles: float
@@ -127,6 +129,7 @@ class Scheduler:
         bound = self._bound
         weight_bytes = sum(len(bound.kernels[index].constants) for index in layers)
         sram_bytes, cycles, lines = self._live_before[layers[0]], 0.0, {}
+        steps, fetches = {}, {}
         for index in layers:
             tensor = bound.program.layers[index].output
             pace, layout = paces[tensor], bound.layouts[tensor]
@@ -141,23 +144,24 @@ class Scheduler:
                 sram_bytes += self._whole_bytes(tensor)
             cycles += strips * (STEP_CYCLES + BLOCK_CYCLES * bound.kernels[index].blocks)
             cycles += bound.cycles[index] * (-(-rows // self._cores) / rows - 1 / self._cores)
-            cycles += self._waiting(index, strips, weight_bytes, paces)
+            padded_rows = layout.halo.top + layout.shape.rows + layout.halo.bottom
+            steps[index] = (
+                -(-padded_rows // (pace.rate * height)) + 1 if strips > 1 or len(layers) > 1 else 1
+            )
+            fetches[index] = strips if weight_bytes > CACHE_SHARE * self._board.dcache_bytes else 1
+            cycles += self._waiting(index, strips, fetches[index], paces)
         scratch = self._cores * max(round_up(bound.kernels[i].scratch_bytes) for i in layers)
-        return Chain(layers, height, paces, lines, scratch, sram_bytes + scratch, cycles)
+        return Chain(
+            layers, height, paces, lines, steps, fetches, scratch, sram_bytes + scratch, cycles
+        )
 
-    def _waiting(
-        self, index: int, strips: int, weight_bytes: int, own: Mapping[int, Pace]
-    ) -> float:
+    def _waiting(self, index: int, strips: int, fetches: int, own: Mapping[int, Pace]) -> float:
         """Cycles that a layer loses to the external bus because of how it is scheduled."""
         bound, board, kernel = self._bound, self._board, self._bound.kernels[index]
         cached = CACHE_SHARE * board.dcache_bytes
         per_byte = (board.psram_line_cycles or board.flash_line_cycles) / board.dcache_line_bytes
         fetch, compute = len(kernel.constants) * per_byte, bound.cycles[index] / self._cores
-        cycles = 0.0
-        if weight_bytes > cached:
-            cycles = (
-                max(fetch * strips, compute) - max(fetch, compute) + 0.05 * fetch * (strips - 1)
-            )
+        cycles = max(fetch * fetches, compute) - max(fetch, compute) + 0.05 * fetch * (fetches - 1)
         for tensor in self.spilled.intersection(bound.program.layers[index].inputs) - own.keys():
             size = bound.buffer_bytes(tensor)
             cycles += size * per_byte * (kernel.blocks if size / strips > cached / 2 else 1)

@@ -1,7 +1,7 @@
 """Unroll a plan into the table of kernel calls that the engine walks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 from .allocate import Region
@@ -31,6 +31,7 @@ class Step:
     slide_by: int  # bytes that the output's line buffer moves towards its start, before all else
     slide_bytes: int
     stream_position: int  # bytes of external constants that earlier steps read
+    stream_limit: int = 0  # constants beyond this would be pushed out of the cache before their use
 
 
 class Steps:
@@ -47,12 +48,31 @@ class Steps:
         self.stream: list[tuple[Address, int]] = []  # external constants, in the order of reading
         self._streamed = 0
         self._slid = [0] * len(program.tensors)  # bytes that have left each line buffer
-        self.steps = [step for chain in plan.allocation.schedule.chains for step in self._of(chain)]
+        steps = [step for chain in plan.allocation.schedule.chains for step in self._of(chain)]
+        self.steps: list[Step] = []
+        limit = following = self._streamed
+        for step in reversed(steps):
+            limit = following if self._floods_the_cache(step) else limit
+            self.steps.append(replace(step, stream_limit=limit))
+            following = step.stream_position
+        self.steps.reverse()
+
+    def _floods_the_cache(self, step: Step) -> bool:
+        """Whether a step moves many activations through it. Large inputs usually lie in PSRAM."""
+        bound, cache = self._bound, self._plan.board.dcache_bytes
+        layer = bound.program.layers[step.layer]
+        external = 0
+        for tensor in (*layer.inputs, layer.output):
+            base, size = self.buffers[tensor].base, bound.buffer_bytes(tensor)
+            if base is Region.PSRAM or (isinstance(base, int) and size > cache):
+                external += size
+        return external * step.rows / bound.layouts[layer.output].shape.rows > cache / 8
 
     def _place_constants(self, index: int) -> Address:
         plan, bound = self._plan, self._bound
-        region = plan.constants_region(index)
-        shift = {Region.SRAM: MARK_BYTES, Region.PSRAM: -plan.resident_bytes, Region.FLASH: 0}
+        region = plan.placement.regions[index]
+        in_sram = plan.constant_bytes[Region.SRAM]
+        shift = {Region.SRAM: MARK_BYTES, Region.PSRAM: -in_sram, Region.FLASH: 0}
         start = Address(region, plan.payload_offsets[index] + shift[region])
         end = start + round_up(len(bound.kernels[index].constants))
         for tensor in bound.constant_inputs(index):
@@ -72,16 +92,12 @@ class Steps:
         written = {index: -layout.halo.top for index, layout in layouts.items()}
         ends = {i: layout.shape.rows + layout.halo.bottom for i, layout in layouts.items()}
         # The first strips only fill the line buffers of the early layers.
-        warm_up = (
-            max(
-                -(-(chain.paces[tensor].lead - written[index]) // chain.paces[tensor].rate)
-                for index, tensor in outputs.items()
-                if tensor in chain.lines
-            )
-            if chain.lines
-            else 0
-        )
-        for done in count(-round_up(max(warm_up, 0), chain.strip_rows), chain.strip_rows):
+        leads = [
+            -(-(chain.paces[tensor].lead - written[index]) // chain.paces[tensor].rate)
+            for index, tensor in outputs.items()
+            if tensor in chain.lines
+        ]
+        for done in count(-round_up(max([0, *leads]), chain.strip_rows), chain.strip_rows):
             for index, tensor in outputs.items():
                 pace = chain.paces[tensor]
                 until = min(pace.rate * (done + chain.strip_rows) + pace.lead, ends[index])

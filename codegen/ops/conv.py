@@ -32,7 +32,7 @@ def match_convolution(source: Source, node: Node) -> Match:
         if not transposed:
             return weights
         grouped = weights.reshape(groups, -1, *weights.shape[1:]).swapaxes(1, 2)
-        return np.flip(grouped.reshape(-1, *grouped.shape[2:]), range(2, weights.ndim))
+        return np.flip(grouped.reshape(-1, *grouped.shape[2:]), tuple(range(2, weights.ndim)))
 
     filters = _filters(source, node, outputs_first)
     sweeps = _sweeps(source, node, filters.weights.shape[2:])

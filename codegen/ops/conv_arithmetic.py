@@ -40,7 +40,7 @@ class IntegerConvolution(Arithmetic):
         return reach(self.rows, self.columns)
 
     def macs(self, output: Shape) -> int:
-        return self.weights[0].size * output.size * self.rows.pool * self.columns.pool
+        return int(self.weights[0].size) * output.size * self.rows.pool * self.columns.pool
 
     def kernel(self, inputs: Sequence[Layout], output: Layout) -> Kernel:
         from .conv_kernel import convolution_kernel

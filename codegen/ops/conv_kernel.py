@@ -16,6 +16,7 @@ from ..encoding import Array
 from ..kernel import LANES, VECTOR_BYTES, Kernel, Layout, round_up
 from .conv_arithmetic import IntegerConvolution, multiplier_digits
 from .conv_geometry import Sweep
+from .conv_scaling import DRAIN_CYCLES, MULTIPLY_CYCLES, PIXEL_CYCLES
 from .conv_walk import KEPT_BITS, Walk, fits_a_lane, least_shift, plan_walk
 
 BIAS_BYTES = 48
@@ -90,7 +91,20 @@ def convolution_kernel(conv: IntegerConvolution, source: Layout, output: Layout)
         block_bytes=packed.shape[1],
     )
     scratch = SPILL_BYTES + (parameters.carries + 2) * VECTOR_BYTES
-    return Kernel("conv", _label(conv, source), parameters, packed.tobytes(), scratch, blocks)
+    cycles = _pixel_cycles(conv, source, parameters) * blocks * _pixels(conv)
+    label = _label(conv, source)
+    return Kernel("conv", label, parameters, packed.tobytes(), scratch, blocks, cycles)
+
+
+def _pixels(conv: IntegerConvolution) -> int:
+    return conv.rows.count * conv.rows.pool * conv.columns.count * conv.columns.pool
+
+
+def _pixel_cycles(conv: IntegerConvolution, source: Layout, k: Parameters) -> int:
+    loads = sum(each.times * len(each.pieces) for each in k.walk.stretches)
+    multiplies = conv.multipliers is not None or source.bits < conv.bits
+    summing = k.products + loads * (4 if source.packed else 1) + DRAIN_CYCLES * k.walk.drains
+    return PIXEL_CYCLES + summing + MULTIPLY_CYCLES * multiplies
 
 
 def _label(conv: IntegerConvolution, source: Layout) -> str:
@@ -137,7 +151,7 @@ def _walk(
     # A walk ends where the innermost loop round it wants the next one to start.
     across_next = columns.pool > 1 or (rows.pool == 1 and columns.count > 1)
     onward = columns.stride * source.pixel_bytes if across_next else rows.stride * source.row_bytes
-    runs = blocks * rows.count * rows.pool * columns.count * columns.pool
+    runs = blocks * _pixels(conv)
     return plan_walk(offsets.ravel(), source.item_bytes, not source.packed, onward, draining, runs)
 
 
@@ -151,12 +165,12 @@ def _vectors(
     conv: IntegerConvolution, source: Layout, blocks: int, walk: Walk, carry_unit: int
 ) -> dict[str, Array]:
     def everywhere(values: Array | list[int] | int, dtype: type = np.int8) -> Array:
-        vector = np.resize(
+        vector: Array = np.resize(
             np.asarray(values).astype(dtype), VECTOR_BYTES // np.dtype(dtype).itemsize
         )
         return np.tile(vector, (blocks, 1))
 
-    vectors = {}
+    vectors: dict[str, Array] = {}
     widens = source.bits < conv.bits
     if walk.drains:
         image = _accumulator_image(np.full((1, LANES), (1 << KEPT_BITS) - 1))[0]

@@ -96,9 +96,8 @@ class Convolution(Operator):
                 limit = min(WIDE_WEIGHT_LIMIT, WIDE_WEIGHT_TOTAL // exact.shape[1])
                 scaling = for_wide_input(exact, limit, bool(output.scale.ndim))
             elif as_given:
-                scaling = by_multipliers(
-                    self.weight_steps * source.scale / output.scale, needed_shift
-                )
+                gains = self.weight_steps * source.scale / output.scale
+                scaling = by_multipliers(gains, statistics.error_gain, needed_shift)
             else:
                 per_channel = bool(output.scale.ndim)
                 gain, pixels = statistics.error_gain, self._pixels
@@ -154,15 +153,11 @@ class Convolution(Operator):
         drift = wanted @ statistics.float_mean[..., None] - rounded @ statistics.mean[..., None]
         weights = rounded.reshape(exact.shape)
         offset = (self.bias / output.scale + output.zero + 0.5) / scaling.gains
-        bias = offset + drift.ravel() - source.zero * weights.sum(axis=1)
-        if scaling.multipliers is not None:
-            bias += 2.0**scaling.shift / 2
-        else:
-            bias -= 0.5
+        bias = offset + drift.ravel() - source.zero * weights.sum(axis=1) + scaling.mean_loss
         # A bias beyond this saturates the output whatever the input.
         most = (
             np.abs(weights).sum(axis=1) * -source.limits[0] + (4 - output.limits[0]) / scaling.gains
         )
-        return weights.astype(source.dtype), np.floor(
-            np.clip(bias, -most, most) + 0.5 + 1e-6
-        ).astype(np.int64)
+        return weights.astype(source.dtype), np.floor(np.clip(bias, -most, most) + 1e-6).astype(
+            np.int64
+        )

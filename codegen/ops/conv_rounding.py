@@ -29,7 +29,7 @@ def measure(operand: Operand, rows: Sweep, columns: Sweep, groups: int) -> Input
     products = rows.taps * columns.taps * operand.stored.shape[3] // groups
     if not len(operand.stored):
         zeros = np.zeros((groups, products))
-        return InputStatistics(zeros, zeros, None, products * (2.0**encoding.bits / 8) ** 2)
+        return InputStatistics(zeros, zeros, None, products * (2.0**encoding.bits / 6) ** 2)
 
     def mean_patch(samples: Array) -> Array:
         seen = patches(samples.mean(axis=0, keepdims=True, dtype=np.float64), rows, columns, 0)

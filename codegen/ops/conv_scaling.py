@@ -11,10 +11,13 @@ from math import ceil, floor, log, log2
 import numpy as np
 
 from ..encoding import Array
+from .conv_arithmetic import multiplier_digits
 from .conv_walk import KEPT_BITS, LANE_LIMIT
 
 MULTIPLIER_BITS = 14
-MOST_MULTIPLIER = (127 << 7) + 63
+# For one step of the shifted sum, whose two digits reach 2 ** 14 either way.
+LEAST_GAIN, MOST_GAIN = 132 / 2**MULTIPLIER_BITS, 127 / 128
+MOST_ROOM = 6
 CHEAP_CARRY_SHIFT = KEPT_BITS - 6  # from here up, one multiplication adds a carry
 MOST_SHIFT = 24
 DRAIN_CYCLES = 20
@@ -39,19 +42,33 @@ class Scaling:
             return np.array([2.0**-self.shift])
         return self.multipliers * 2.0 ** -(self.shift + MULTIPLIER_BITS + self.multiplier_shift)
 
+    @property
+    def mean_loss(self) -> Array | float:
+        """What the roundings on the way lose on average, in steps of the sum."""
+        if self.multipliers is None:
+            return 0.0
+        left_out = 63.5 * multiplier_digits(self.multipliers)[1] / self.multipliers
+        return (0.5 + left_out) * 2.0**self.shift - 0.5
 
-def by_multipliers(gains: Array, least_shift: int) -> Scaling:
-    """Come as near as 14 bits can to these gains, raising those that are too small to matter."""
+
+def by_multipliers(gains: Array, error_gain: float, least_shift: int) -> Scaling:
+    """Come as near as 14 bits can to these gains.
+
+    The shifted sum must span the output's range in every channel, and yet resolve it. Where the
+    gains differ too much for both, the smallest are raised, and their weights shrink to match.
+    """
     top = float(gains.max())
-    gains = np.maximum(gains, min(top / 32, 2.0**-10))
-    # Two digits must span the output's range in every channel.
-    shift = max(ceil(log2(132 / gains.min())) - MULTIPLIER_BITS, least_shift, 0)
+    spanning = ceil(log2(LEAST_GAIN / max(gains.min(), 2.0**-40)))
+    balanced = round(log2(LEAST_GAIN * error_gain**0.5 / top) / 2)
+    shift = min(spanning, balanced, floor(log2(MOST_GAIN / top)))
     if least_shift:
         shift = max(shift, min(CHEAP_CARRY_SHIFT, floor(log2(1 / 8 / top))))
-    room = floor(log2(MOST_MULTIPLIER / top)) - shift - MULTIPLIER_BITS
-    coarsening = 2.0 ** max(-room, 0)
-    multipliers = np.rint(gains / coarsening * 2.0 ** (shift + MULTIPLIER_BITS + max(room, 0)))
-    return Scaling(shift, np.maximum(multipliers, 1).astype(np.int64), max(room, 0), coarsening)
+    shift = max(shift, least_shift)
+    room = floor(log2(MOST_GAIN / top)) - shift
+    coarsening, room = 2.0 ** max(-room, 0), min(max(room, 0), MOST_ROOM)
+    shifted_gains = np.maximum(gains / coarsening * 2.0**shift, LEAST_GAIN)
+    multipliers = np.rint(shifted_gains * 2.0 ** (MULTIPLIER_BITS + room)).astype(np.int64)
+    return Scaling(shift, multipliers, room, coarsening)
 
 
 def by_shift(peaks: Array, limit: int, shift: int, per_channel: bool) -> Scaling:
@@ -93,5 +110,5 @@ def for_narrow_input(
     choices = [by_shift(peaks, 127, int(shift), per_channel) for shift in np.unique(shifts)]
     choices = [each for each in choices if each.shift >= CHEAP_CARRY_SHIFT or not drains(each)]
     if bits == 8 and peaks.max() > 2.0**-16:
-        choices.append(by_multipliers(peaks / 127, least_shift))
+        choices.append(by_multipliers(peaks / 127, error_gain, least_shift))
     return min(choices, key=cost)

@@ -1,0 +1,98 @@
+"""However a model is cut into strips, placed or shared between cores, it gives the same bytes."""
+
+import re
+
+import numpy as np
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from liteemg.codegen.boards import board_names, load_board
+from liteemg.common.errors import InputError
+from liteemg.hil.harness import build_for_simulator
+from support.checking import build_model, check_model
+from support.models import Net
+
+NO_PSRAM = next(name for name in board_names() if not load_board(name).psram_bytes)
+
+
+def residual_network(seed, rows=61, columns=18):
+    random, net = np.random.default_rng(seed), Net()
+
+    def conv(x, outputs, inputs, size, **attributes):
+        weights = random.normal(size=(outputs, inputs, size, size)) / np.sqrt(inputs) / size
+        return net.op("Conv", x, weights, **attributes)
+
+    def same(x, channels):
+        size, dilation = random.choice([1, 3, 5]), int(random.integers(1, 3))
+        total = int((size - 1) * dilation)
+        top, left = random.integers(0, total + 1, 2).tolist()
+        pads = [top, left, total - top, total - left]
+        return conv(x, channels, 1, size, group=channels, pads=pads, dilations=[dilation] * 2)
+
+    x = net.op("Relu", conv(net.input(1, 3, rows, columns), 24, 3, 3, pads=[seed % 4, 1, 4, 1]))
+    for stride in (2, 3):
+        branch = conv(net.op("Relu", same(conv(x, 40, 24, 1), 40)), 24, 40, 1)
+        x = conv(net.op("Add", x, branch), 24, 24, seed % 3 + 1, strides=[stride, 1])
+    return net.model(net.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]))
+
+
+def heavy_network():
+    """Its weights are larger than the budget and the cache, and so are two of their blocks."""
+    random, net = np.random.default_rng(0), Net()
+    x = net.op("MatMul", net.input(1, 24, 64), random.normal(size=(64, 2000)))
+    return net.model(net.op("MatMul", net.op("Relu", x), random.normal(size=(2000, 96))))
+
+
+def least_kilobytes(model, tmp_path, **options):
+    with pytest.raises(InputError, match="pass --sram") as refusal:
+        build_model(model, tmp_path, sram_kb=0.1, **options)
+    return int(re.search(r"needs (\d+) KB", str(refusal.value))[1])
+
+
+def in_strips(build):
+    plans = build.manifest.layers
+    return [p for p in plans if p.output_bytes < p.layout.shape.rows * p.layout.row_bytes]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_size_that_a_refusal_names_is_enough(tmp_path, seed):
+    model, options = residual_network(seed), {"board": NO_PSRAM, "cores": 1 + seed % 2}
+    needed = least_kilobytes(model, tmp_path, **options)
+    budget = needed * (1 + seed // 3)
+    build = check_model(model, tmp_path, sram_kb=budget, min_sqnr_db=20, **options)
+    assert build.manifest.memory.sram_bytes <= budget * 1024
+    assert build.manifest.memory.psram_bytes == 0
+    assert in_strips(build)
+
+
+def test_activations_go_to_psram_only_when_they_must(tmp_path):
+    model = residual_network(1)
+    roomy, _ = build_model(model, tmp_path)
+    tight = check_model(model, tmp_path, sram_kb=6, min_sqnr_db=20)
+    assert all(plan.output_in != "psram" for plan in roomy.manifest.layers)
+    assert any(plan.output_in == "psram" for plan in tight.manifest.layers)
+    assert tight.manifest.memory.sram_bytes <= 6 * 1024
+
+    sample = np.random.default_rng(0).normal(size=(2, 1, 3, 61, 18))
+    assert np.array_equal(roomy.manifest.program.run(sample), tight.manifest.program.run(sample))
+
+
+@pytest.mark.parametrize("options", [{}, {"cores": 2}, {"preload": False}, {"board": NO_PSRAM}])
+def test_weights_behind_the_cache(tmp_path, options):
+    build = check_model(heavy_network(), tmp_path, sram_kb=100, min_sqnr_db=25, **options)
+    assert {plan.constants_in for plan in build.manifest.layers} & {"psram", "flash"}
+    code = (build.source_folder / "model.c").read_text()
+    assert ("Cache_Start_DCache_Preload" in code) == options.get("preload", True)
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_the_linker_uses_no_more_sram_than_the_plan_says(tmp_path, cores):
+    build, _ = build_model(residual_network(2), tmp_path, cores=cores)
+    with build_for_simulator(build, tmp_path).open("rb") as file:
+        symbols = list(ELFFile(file).get_section_by_name(".symtab").iter_symbols())
+    engine = (build.source_folder / "model.c").read_text()
+    hot = set(re.findall(r"HOT_\w+ [\w *]+?(\w+)[\[(]", engine))
+    ours = [s for s in symbols if s.name in hot or s.name.startswith("model_")]
+    internal = [s for s in ours if s["st_value"] >> 24 in (0x3F, 0x40)]
+    memory = build.manifest.memory
+    assert 0 < sum(s["st_size"] for s in internal) <= memory.sram_bytes - memory.arena_bytes

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from liteemg.common.errors import InputError
+from support.checking import build_model
+from support.models import Net
+
+
+def two_layers(random, channels=16):
+    net = Net()
+    first = random.normal(size=(32, channels, 3)) / 7
+    second = random.normal(size=(8, 32, 1)) / 5
+    hidden = net.op("Relu", net.op("Conv", net.input(1, channels, 600), first))
+
+    def in_float(x):
+        windows = np.lib.stride_tricks.sliding_window_view(x[:, 0], 3, axis=2)
+        return second[..., 0] @ np.maximum(np.einsum("nctk,ock->not", windows, first), 0)
+
+    return net.model(net.op("Conv", hidden, second)), in_float
+
+
+def sqnr_db(build, in_float, x):
+    expected = in_float(x)
+    error = build.manifest.program.run(x)[0][:, 0] - expected
+    return 10 * np.log10((expected**2).sum() / (error**2).sum())
+
+
+def test_a_spike_in_calibration_does_not_cost_the_other_samples(tmp_path):
+    random = np.random.default_rng(0)
+    model, in_float = two_layers(random)
+    clean, unseen = random.normal(size=(2, 100, 1, 16, 600)).astype(np.float32)
+    spiked = clean.copy()
+    spiked[17, 0, 3, 100:104] = 3000
+    builds = [build_model(model, tmp_path, [data])[0] for data in (clean, spiked)]
+    without, despite = (sqnr_db(build, in_float, unseen) for build in builds)
+    assert despite > without - 3 > 27
+
+    covering = build_model(model, tmp_path, [spiked], ranges="minmax")[0].manifest.program
+    assert covering.encoding(covering.inputs[0]).real_range[1] >= 2990
+
+
+def test_wide_tensors_are_chosen_by_name(tmp_path):
+    random = np.random.default_rng(0)
+    model, in_float = two_layers(random)
+    x = random.normal(size=(32, 1, 16, 600)).astype(np.float32)
+    builds = [build_model(model, tmp_path, [x], wide=w)[0] for w in ((), ("relu1",), ("*",))]
+    narrow, one, everything = (sqnr_db(build, in_float, x) for build in builds)
+    assert narrow + 1 < one < everything
+    assert everything > 60
+    with pytest.raises(InputError, match="no layer or tensor is named 'rleu1'"):
+        build_model(model, tmp_path, [x], wide=("rleu1",))
+
+
+def test_a_ruined_model_is_refused_and_the_layer_named(tmp_path):
+    net = Net()
+    nearly_equal = np.array([[1.0, 1.0], [0.0, 1e-6]])
+    x = net.op("Relu", net.op("MatMul", net.input(1, 2), nearly_equal))
+    difference = net.op("MatMul", x, np.array([[-1.0], [1.0]]))
+    with pytest.raises(InputError, match=r"ruins the model.*layer 'matmul2'"):
+        build_model(net.model(difference), tmp_path)
+
+
+def test_a_float_model_needs_calibration(tmp_path):
+    model, _ = two_layers(np.random.default_rng(0))
+    with pytest.raises(InputError, match="pass --calibration"):
+        build_model(model, tmp_path, calibrate=False)
