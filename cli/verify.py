@@ -72,29 +72,38 @@ def verify(
         report.write_junit(junit)
     if save_outputs:
         report.write_outputs(save_outputs)
+    if html:
+        from liteemg.hil.page import write_page
+
+        write_page(report, html)
     raise typer.Exit(0 if report.passed else 1)
 
 
 def _print_layers(report: "Report") -> None:
+    from liteemg.hil.summary import short_name
+
     from .tables import print_table
 
     kinds = ("issue", "interlock", "branch", "memory") if report.timing == "simulated" else ()
     rows = [
         (
-            layer.name,
+            str(index),
+            short_name(layer.name),
             layer.kernel,
             f"{layer.cycles:,}",
             f"{layer.ms:.3f}",
             f"{layer.macs_per_cycle:.2f}" if layer.macs else "",
             *(f"{getattr(layer, kind) / layer.cycles:.0%}" for kind in kinds),
         )
-        for layer in report.layers
+        for index, layer in enumerate(report.layers)
         if layer.cycles
     ]
     if rows:
         print_table(
-            ("layer", "kernel", ">cycles", ">ms", ">MAC/cycle", *(f">{k}" for k in kinds)), rows
+            (">#", "layer", "kernel", ">cycles", ">ms", ">MAC/cycle", *(f">{k}" for k in kinds)),
+            rows,
         )
+        print()
 
 
 def _print_summary(report: "Report") -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from liteemg.codegen.build import Manifest
 
 from . import metrics
@@ -56,10 +54,8 @@ def _closeness_checks(
 ) -> Iterator[Check]:
     for number, output in enumerate(evaluation.outputs):
         suffix = f" of output {number}" if number else ""
-        finite = np.isfinite(output.float.reshape(len(output.float), -1)).all(axis=1)
-        if not finite.all():
-            detail = f"the float model gives a NaN or an infinity on input {finite.argmin()}"
-            yield Check(f"sqnr{suffix}", False, f"{detail}, so {output.name!r} cannot be compared")
+        if problem := metrics.float_problem(output):
+            yield Check(f"sqnr{suffix}", False, problem)
             continue
         if not output.is_index:
             sqnr_db = metrics.sqnr_db(output.float, output.int8)

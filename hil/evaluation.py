@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import onnx
+from onnx.helper import tensor_dtype_to_np_dtype
 from threadpoolctl import threadpool_limits
 
 from liteemg.codegen.build import Build
@@ -20,6 +21,7 @@ from liteemg.codegen.load import read_model
 from liteemg.codegen.program import Program
 from liteemg.codegen.samples import Samples, load_samples
 from liteemg.codegen.storage import load_build
+from liteemg.common.errors import InputError
 
 Progress: TypeAlias = Callable[[str, int, int], None]  # what is being done, how far, out of what
 Result = TypeVar("Result")
@@ -47,6 +49,12 @@ def pick(samples: Samples, rows: slice | Array) -> Samples:
     return Samples([array[rows] for array in samples.inputs], labels)
 
 
+def first_of(samples: Samples, count: int | None) -> Samples:
+    if count is not None and count < 1:
+        raise InputError(f"the count must be at least 1, not {count}")
+    return pick(samples, slice(count))
+
+
 def quantise_inputs(program: Program, inputs: Sequence[Array]) -> list[Array]:
     pairs = zip(program.inputs, inputs, strict=True)
     return [program.encoding(port).quantise(real) for port, real in pairs]
@@ -67,26 +75,25 @@ def real_values(held: Array, encoding: Encoding) -> Array:
     return encoding.dequantise(held.astype(np.int32) - offset)
 
 
+def file_values(real: Array, dtype: np.dtype[Any], encoding: Encoding) -> Array:
+    """Real numbers, as an ONNX value of this type holds them."""
+    offset = file_offset(dtype, encoding)
+    return real if offset is None else encoding.quantise(real) + np.int32(offset)
+
+
 class FloatReference:
     """An ONNX model in onnxruntime, for batches of real inputs, whatever types its file takes."""
 
-    def __init__(
-        self, model: onnx.ModelProto, program: Program, names: Sequence[str] | None = None
-    ) -> None:
-        self._program = program
-        self._model = FloatModel(model, names or [port.name for port in program.outputs])
+    def __init__(self, model: onnx.ModelProto, program: Program) -> None:
+        self._model = FloatModel(model, [port.name for port in program.outputs])
         types = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
-        self._input_types = [
-            np.dtype(onnx.helper.tensor_dtype_to_np_dtype(types[port.name]))
+        self._inputs = [
+            (np.dtype(tensor_dtype_to_np_dtype(types[port.name])), program.encoding(port))
             for port in program.inputs
         ]
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        feeds = []
-        for port, dtype, real in zip(self._program.inputs, self._input_types, inputs, strict=True):
-            encoding = self._program.encoding(port)
-            offset = file_offset(dtype, encoding)
-            feeds.append(real if offset is None else encoding.quantise(real) + np.int32(offset))
+        feeds = (file_values(real, *kind) for real, kind in zip(inputs, self._inputs, strict=True))
         runs = map(self._model.run, zip(*feeds, strict=True))
         return [np.stack(values) for values in zip(*runs, strict=True)]
 

@@ -33,6 +33,20 @@ def sqnr_db(real: Array, approximation: Array) -> float:
         return decibels(power(real), power(approximation - real))
 
 
+def worst_sqnr_db(outputs: Sequence[Outputs]) -> float | None:
+    each = [sqnr_db(output.float, output.int8) for output in outputs if not output.is_index]
+    return float(np.min(each)) if each else None
+
+
+def float_problem(output: Outputs) -> str | None:
+    finite = np.isfinite(output.float.reshape(len(output.float), -1)).all(axis=1)
+    if finite.all():
+        return None
+    return (
+        f"the float model gives a NaN or an infinity in {output.name!r} on input {finite.argmin()}"
+    )
+
+
 def class_count(output: Outputs) -> int:
     if output.is_index:
         return int(max(output.float.max(), output.int8.max())) + 1

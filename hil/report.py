@@ -102,7 +102,7 @@ class Report:
         return document({"passed": self.passed, **about, "cores": manifest.cores, **own})
 
     def write_json(self, path: Path) -> None:
-        write_text(path, json.dumps(self.as_dict(), indent=2) + "\n")
+        write_json(path, self.as_dict())
 
     def write_junit(self, path: Path) -> None:
         name = f"liteemg.{self.build.manifest.name}"
@@ -152,6 +152,10 @@ def printable(text: object) -> str:
 def document(values: dict[str, Any]) -> dict[str, Any]:
     """Results as JSON can hold them, under the version of their format."""
     return {"format": FORMAT_VERSION, **_plain(values)}
+
+
+def write_json(path: Path, values: dict[str, Any]) -> None:
+    write_text(path, json.dumps(values, indent=2) + "\n")
 
 
 def write_text(path: Path, text: str) -> None:

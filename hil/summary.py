@@ -1,12 +1,92 @@
-"""A report's main figures in words, for the terminal and the page alike."""
+"""The main figures of a report or a comparison, in words, for terminal and page alike."""
 
+import re
+import shlex
 from collections.abc import Iterator
+from dataclasses import astuple
+from math import isnan
+from typing import TYPE_CHECKING
 
-from .report import Report
+from liteemg.codegen.build import Manifest
+
+from .metrics import EXACT_DB
+from .report import Report, printable
+
+if TYPE_CHECKING:
+    from .compare import Comparison
+
+_NAME_WIDTH = 44
 
 
 def size(count: int) -> str:
     return f"{count / 1024:,.1f} KB"
+
+
+def decibels(value: float | None) -> str:
+    if value is None or isnan(value):
+        return "none"
+    return "exact" if value >= EXACT_DB else f"{value:.1f} dB"
+
+
+def percent(share: float, digits: int = 1) -> str:
+    return "none" if isnan(share) else f"{share:.{digits}%}"
+
+
+def short_name(name: str) -> str:
+    """TensorFlow joins the names of all that it fused, in hundreds of characters."""
+    first = name.split(";")[0] or name
+    return printable(first if len(first) <= _NAME_WIDTH else f"...{first[3 - _NAME_WIDTH :]}")
+
+
+def about(manifest: Manifest) -> str:
+    cores = "one core" if manifest.cores == 1 else "two cores"
+    return f"{manifest.name} {manifest.digest}, for {manifest.board.name} on {cores}"
+
+
+def conclusion(comparison: "Comparison") -> str:
+    """What quantising cost, by the best measure that the labels allow."""
+    inputs = f"on {comparison.count:,} inputs"
+    if found := comparison.classification:
+        change, low, high = (100 * each for each in astuple(found.difference))
+        return (
+            f"INT8 is right on {found.int8.accuracy:.2%} and float on {found.float.accuracy:.2%} "
+            f"of {comparison.count:,} inputs: {change:+.2f} points "
+            f"(95% interval {low:+.2f} to {high:+.2f})"
+        )
+    if fitted := comparison.regression:
+        change, low, high = astuple(fitted.difference)
+        return (
+            f"The mean absolute error is {fitted.int8.mae:.4g} in INT8 and {fitted.float.mae:.4g} "
+            f"in float {inputs}: {change:+.2g} (95% interval {low:+.2g} to {high:+.2g})"
+        )
+    if comparison.sqnr_db is None:
+        return f"INT8 agrees with float on {comparison.top1_agreement:.2%} {inputs}"
+    return f"The SQNR of INT8 against float is {decibels(comparison.sqnr_db)} {inputs}"
+
+
+def score_rows(comparison: "Comparison") -> list[tuple[str, ...]]:
+    """Each measure against the labels, in float and in INT8."""
+    if found := comparison.classification:
+        both = found.float, found.int8
+        return [
+            ("accuracy", *(percent(each.accuracy, 2) for each in both)),
+            ("macro-F1", *(f"{each.macro_f1:.4f}" for each in both)),
+        ]
+    if fitted := comparison.regression:
+        names = "mean absolute error", "RMS error", "largest error", "R squared"
+        rows = zip(names, astuple(fitted.float), astuple(fitted.int8), strict=True)
+        return [(name, f"{real:.4g}", f"{integer:.4g}") for name, real, integer in rows]
+    return []
+
+
+def culprit(comparison: "Comparison") -> str | None:
+    layer = comparison.by_layer.costliest if comparison.by_layer else None
+    if layer is None or not layer.share > 0:
+        return None
+    name = short_name(layer.name)
+    text = f"The costliest layer is {name!r}, with {layer.share:.0%} of the noise at the output"
+    pattern = re.sub(r"^\.\.\.", "*", name) + "*" * (";" in layer.name)
+    return f"{text}; --wide {shlex.quote(pattern)} gives it 16 bits" if layer.bits == 8 else text
 
 
 def verdict(report: Report) -> str:
@@ -17,9 +97,7 @@ def verdict(report: Report) -> str:
 
 
 def facts(report: Report) -> Iterator[tuple[str, str]]:
-    manifest = report.build.manifest
-    cores = "one core" if manifest.cores == 1 else "two cores"
-    yield "build", f"{manifest.name} {manifest.digest}, for {manifest.board.name} on {cores}"
+    yield "build", about(report.build.manifest)
     inputs = f"{report.count:,} run on {report.target}"
     if report.evaluated_count > report.count:
         inputs += f"; all {report.evaluated_count:,} in the integer reference, for the accuracy"

@@ -22,6 +22,7 @@ from .evaluation import (
     Evaluation,
     Progress,
     evaluate,
+    first_of,
     milliseconds,
     no_progress,
     open_case,
@@ -66,13 +67,11 @@ def verify(
     """
     build, samples = open_case(build, inputs)
     manifest, limits = build.manifest, limits or Limits()
-    if count is not None and count < 1:
-        raise InputError(f"the count must be at least 1, not {count}")
     if limits.max_ms is not None and target == "host":
         raise InputError("the host has no timing to hold to --max-ms; use sim or a board")
     if reference and len(samples.inputs) > 1:
         raise InputError("a reference takes one input, and this model has several")
-    samples = pick(samples, slice(count))
+    samples = first_of(samples, count)
     tried = pick(samples, slice(count or default_count(manifest)))
     expected = _reference_outputs(reference, tried, manifest) if reference else None
 
@@ -90,8 +89,6 @@ def verify(
     first = evaluation.outputs[0]
     truth = metrics.read_truth(first, samples.labels)
     warnings = metrics.range_warnings(manifest.program, samples.inputs)
-    measured = [each for each in evaluation.outputs if not each.is_index]
-    sqnrs = [metrics.sqnr_db(each.float, each.int8) for each in measured]
     cycles = [split.total for split in trials.cycles.values() if trials.timing != "none"]
     median = statistics.median_high(cycles) if cycles else None
     slowest_ms = _ms(max(cycles), trials) if cycles else None
@@ -135,7 +132,7 @@ def verify(
         macs_per_cycle=macs / median if median else None,
         float_ms=evaluation.float_ms,
         top1_agreement=metrics.agreement(first),
-        sqnr_db=float(np.min(sqnrs)) if sqnrs else None,
+        sqnr_db=metrics.worst_sqnr_db(evaluation.outputs),
         accuracy_float=accuracy(first.float),
         accuracy_int8=accuracy(first.int8),
         reference_ms=reference_ms,
