@@ -11,9 +11,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .encoding import FLOAT, Array
+from .encoding import FLOAT, Array, Encoding
 from .graph import ZERO, Operator, Value
 from .source import Source
+
+MOST_GATHERED = 8  # Values in one copy, since every layer's call has room for as many
 
 
 class Builder:
@@ -25,6 +27,7 @@ class Builder:
         self._views: dict[str, Array] = {}
         self._values: list[Value] = []
         self._starts = [0]
+        self._first_numbers: dict[Value, int] = {}
         self._producers: dict[Value, Operator] = {}
         self._shared: set[Value] = set()
         self._copies: dict[tuple[bytes, tuple[int, ...], bool], Value] = {}
@@ -53,7 +56,7 @@ class Builder:
 
     def first_number(self, value: Value) -> int:
         """The number of a Value's first element; the rest follow in the order of its shape."""
-        return self._starts[self._values.index(value)]
+        return self._first_numbers[value]
 
     def result(self, name: str, positions: Array, packed: bool = False) -> Value:
         """A new Value that holds all of an ONNX value in the given arrangement."""
@@ -124,17 +127,13 @@ class Builder:
 
     def copy(self, name: str, positions: Array, packed: bool = False) -> Value:
         """Gather an arrangement of an ONNX value into a new Value."""
-        from .ops.copy import gather  # which, like every operator, imports this module
-
         self.view(name)
-        numbers = self._numbers(name, positions)
-        holders = self.holders(numbers)
-        starts = np.array([self._starts[self._values.index(holder)] for holder in holders], int)
-        which = np.searchsorted(starts, numbers, side="right") - 1
-        element = np.where(numbers == ZERO, 0, numbers - np.append(starts, 0)[which])
-        output = Value(name, positions, packed)
-        self.add(gather(name, holders, which, element, output))
-        return output
+        return self._gather(self._numbers(name, positions), Value(name, positions, packed))
+
+    def requantise(self, name: str, positions: Array, encoding: Encoding) -> None:
+        """From now on, hold an ONNX value in a Value of its own that has this encoding."""
+        output = Value(name, positions, given=encoding)
+        self._hold(self._gather(self._numbers(name, positions), output))
 
     def sole_producer(self, name: str) -> Operator | None:
         """The operator whose whole output is this value, if nothing else sees that output."""
@@ -165,12 +164,38 @@ class Builder:
         operator.output = self.result(name, positions)
         self._producers[operator.output] = operator
 
-    def _hold(self, value: Value) -> None:
-        start = self._starts[-1]
+    def _gather(self, numbers: Array, output: Value) -> Value:
+        from .ops.copy import gather  # which, like every operator, imports this module
+
+        holders = self.holders(numbers)
+        starts = np.array([self._first_numbers[holder] for holder in holders], int)
+        which = np.searchsorted(starts, numbers, side="right") - 1
+        if len(holders) > MOST_GATHERED:
+            return self._gather(self._join_groups(numbers, which, output), output)
+        element = np.where(numbers == ZERO, 0, numbers - np.append(starts, 0)[which])
+        self.add(gather(output.name, holders, which, element, output))
+        return output
+
+    def _join_groups(self, numbers: Array, which: Array, whole: Value) -> Array:
+        """Gather from a few holders at a time, and give the elements' numbers in the results."""
+        joined, groups = numbers.copy(), which // MOST_GATHERED
+        for group in range(groups.max() + 1):
+            chosen = groups == group
+            whole_pixels = np.array_equal(chosen.all(axis=2), chosen.any(axis=2))
+            shape = (-1, 1, whole.shape.channels) if whole_pixels else (1, 1, -1)
+            part = Value(whole.name, whole.positions[chosen].reshape(shape))
+            joined[chosen] = self._number(self._gather(numbers[chosen].reshape(shape), part))
+        return joined
+
+    def _number(self, value: Value) -> Array:
+        start = self._first_numbers[value] = self._starts[-1]
         self._values.append(value)
         self._starts.append(start + value.positions.size)
+        return np.arange(start, self._starts[-1])
+
+    def _hold(self, value: Value) -> None:
         view = np.empty(value.positions.size, np.int64)
-        view[value.positions.ravel()] = np.arange(start, self._starts[-1])
+        view[value.positions.ravel()] = self._number(value)
         self.set_view(value.name, view.reshape(self.source.shapes[value.name]))
 
     def _numbers(self, name: str, positions: Array) -> Array:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ..encoding import FLOAT_BITS, Array, Encoding
-from ..graph import Operand, Operator, Value
+from ..graph import ZERO, Operand, Operator, Value
 from ..kernel import Kernel, Layout, Reach, Shape
 from ..matching import Unsupported
 from ..nest import READ, WRITTEN, Nest, factor
@@ -84,8 +84,10 @@ class CopyArithmetic(Arithmetic):
         return elements.take(self._order, axis=1)
 
     def reach(self, index: int) -> Reach | None:
-        nest = next(piece.nest for piece in self.pieces if piece.input == index)
-        if nest.row_step is None or nest.row_step[0] < 1 or nest.row_step[READ][1:].any():
+        nest = next((piece.nest for piece in self.pieces if piece.input == index), None)
+        if nest is None or nest.row_step is None:
+            return None
+        if nest.row_step[0] < 1 or nest.row_step[READ][1:].any():
             return None
         return Reach(int(nest.row_step[0]), int(nest.moves(1)[:, 0].max()) + 1)
 
@@ -135,12 +137,16 @@ class Copy(Merge):
 def gather(
     name: str, holders: list[Value], which: Array, element: Array, output: Value
 ) -> Operator:
-    """Each output element is `element` of the holder numbered `which`, or a real 0 for FILL."""
-    if not holders:
-        raise Unsupported("its result is all padding")
+    """Each output element is `element` of the holder numbered `which`, or a real 0 for FILL.
+
+    If the output is given an encoding, the elements are rescaled to it.
+    """
+    # A layer needs an input, even if it gives nothing but padding.
+    holders = holders or [Value(name, np.full((1, 1, 1), ZERO), constant=np.zeros((1, 1, 1)))]
+    kind = Copy if len(holders) == 1 and not output.given else Merge
     given = holders[0].given
     if given and all(holder.given and holder.given.equals(given) for holder in holders):
-        output.given = given
+        output.given = output.given or given
     nests = {}
     written = np.argsort(which, axis=None, kind="stable")
     indices, firsts = np.unique(which.ravel()[written], return_index=True)
@@ -148,10 +154,4 @@ def gather(
         read = np.unravel_index(element.ravel()[places], holders[index].shape)
         moves = np.stack([*read, *np.unravel_index(places, output.shape)], axis=1, dtype=np.int32)
         nests[index] = factor(moves, output.shape.rows)
-    return (Copy if len(holders) == 1 else Merge)(name, holders, output, nests)
-
-
-def requantise(name: str, value: Value, output: Value) -> Operator:
-    """The same arrangement in another encoding."""
-    moves = np.tile(np.indices(value.shape, np.int32).reshape(3, -1).T, 2)
-    return Merge(name, [value], output, {0: factor(moves, value.shape.rows)})
+    return kind(name, holders, output, nests)

@@ -7,7 +7,6 @@ from ..encoding import Encoding
 from ..graph import Value
 from ..matching import Match, Unsupported, matches
 from ..source import Node, Source
-from .copy import requantise
 from .movement import same_order
 
 _ZERO_SHIFTS = {"int8": 0, "uint8": -128, "int16": 0, "uint16": -32768}
@@ -65,16 +64,16 @@ def match_quantise(source: Source, node: Node) -> Match:
     def build(builder: Builder) -> None:
         view = builder.view(name)
         holders = builder.holders(view)
-        if all(_has(builder, h, encoding) for h in holders) or _impose(builder, name, encoding):
-            builder.set_view(node.output, view)
+        in_place = all(_has(builder, h, encoding) for h in holders) or _impose(
+            builder, name, encoding
+        )
+        builder.set_view(node.output, view)
+        if in_place:
             return
         positions = builder.stored(name)
         if positions is None:
             positions = builder.pixels(name, (1,) if len(source.shapes[name]) > 2 else (-1,))
-        value = builder.operand(name, positions)
-        output = builder.result(node.output, positions)
-        output.given = encoding
-        builder.add(requantise(node.name, value, output))
+        builder.requantise(node.output, positions, encoding)
 
     return Match([name], build)
 
