@@ -40,7 +40,7 @@ class Reach:
 
     stride: int = 1
     size: int = 1
-    halo: Halo = Halo()  # noqa: RUF009
+    halo: Halo = Halo()
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Layout:
     shape: Shape
     bits: int
     packed: bool = False
-    halo: Halo = Halo()  # noqa: RUF009
+    halo: Halo = Halo()
 
     @property
     def item_bytes(self) -> int:

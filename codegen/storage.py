@@ -46,7 +46,7 @@ def save_build(
         "sources": list(sources),
         "build": _plain(manifest, arrays),
     }
-    earlier = _document(folder).get("sources", []) if _is_build(folder) else []
+    earlier = _generated_sources(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
         new = Build(Path(scratch), manifest)
@@ -54,7 +54,7 @@ def save_build(
         for name, content in sources.items():
             (new.source_folder / name).write_bytes(content)
         new.float_model.write_bytes(model.SerializeToString())
-        np.savez(new.folder / ARRAYS, **arrays)
+        np.savez(new.folder / ARRAYS, digest=manifest.digest, **arrays)
         (new.folder / MANIFEST).write_text(json.dumps(document), encoding="utf-8")
 
         build = Build(folder, manifest)
@@ -80,6 +80,8 @@ def load_build(folder: Path) -> Build:
                 f"{FORMAT_VERSION}; upgrade liteemg"
             )
         with np.load(folder / ARRAYS) as arrays:
+            if arrays["digest"] != document["build"]["fields"]["digest"]:
+                raise ValueError("its files come from different compilations")
             return Build(folder, _revived(document["build"], arrays, _classes()))
     except (ValueError, KeyError, TypeError, EOFError, BadZipFile, FileNotFoundError) as error:
         raise InputError(f"the build in {folder} is damaged ({error}); compile it again") from None
@@ -90,10 +92,14 @@ def _document(folder: Path) -> Any:
 
 
 def _is_build(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() and (folder / ARRAYS).is_file()
+
+
+def _generated_sources(folder: Path) -> list[str]:
     try:
-        return {"format", "sources", "build"} <= set(_document(folder))
-    except (OSError, ValueError, TypeError):
-        return False
+        return list(_document(folder)["sources"])
+    except (OSError, ValueError, TypeError, KeyError):
+        return []
 
 
 def _plain(item: Any, arrays: dict[str, Array]) -> Any:
