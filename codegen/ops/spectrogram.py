@@ -11,7 +11,7 @@ import numpy as np
 from ..builder import Builder
 from ..encoding import Array, Encoding
 from ..graph import ZERO, Operand, Operator, Value
-from ..matching import Match, Unsupported, matches
+from ..matching import Match, matches
 from ..program import Arithmetic
 from ..source import Node, Source
 from .spectrogram_arithmetic import Framing, SpectrogramArithmetic
@@ -72,9 +72,7 @@ class Spectrogram(Operator):
 
 @matches("STFT", note=f"real signals; a constant window of up to {MOST_SAMPLES} samples")
 def match_transform(source: Source, node: Node) -> Match | None:
-    window_and_hop(source, node)
-    if not math.prod(source.shapes[node.output]):
-        raise Unsupported("its signal is shorter than a frame")
+    window_and_hop(source, node)  # says why, if it cannot be compiled
     return match_spectrogram(source, node)
 
 

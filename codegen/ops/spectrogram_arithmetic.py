@@ -205,7 +205,17 @@ class SpectrogramArithmetic(Arithmetic):
             parameters,
             b"".join(blob.ljust(round_up(len(blob)), b"\0") for blob in blobs.values()),
             sum(map(round_up, scratch.values())),
+            cycles=self._frame_cycles(len(bins), in_place) * framing.frames * len(framing.starts),
         )
+
+    def _frame_cycles(self, bins: int, in_place: bool) -> int:
+        """A rough count of the assembly's instructions."""
+        fft = self.fft
+        reading = fft.size * ((3 if fft.folded else 7) + (0 if in_place else 15))
+        splitting = 9 * fft.points * len(fft.passes)
+        summing = 0 if fft.folded else bins * (10 * fft.span + 30)
+        mixing = 0 if self.matrix is None else 4 * int(np.count_nonzero(self.matrix))
+        return reading + splitting + summing + mixing + bins * (24 if self.root else 7)
 
     def _number_tables(self) -> dict[str, Array]:
         """Numbers are repeated to fill a vector, or the four float registers of one load."""

@@ -110,7 +110,7 @@ def window_and_hop(source: Source, stft: Node) -> tuple[Array, int]:
     signal, hop, window, length = map(stft.input, range(4))
     if any(name and name not in source.constants for name in (hop, window, length)):
         raise Unsupported("its window, frame length and frame step must be constant")
-    if source.shapes[signal][2:] not in ((), (1,)):
+    if source.shapes[signal][-1] != 1:
         raise Unsupported("its signal is complex")
     if not window and not length:
         raise Unsupported("it has neither a window nor a frame length")
@@ -279,7 +279,8 @@ def _mixed(source: Source, node: Node, name: str, inner: Spectrum) -> Spectrum |
     used = columns.reshape(-1, labels.shape[-1])[0]
     if (rows != rows[..., :1]).any() or (columns != used).any():
         return None
-    bands = weights.shape[-1]
+    if (bands := weights.shape[-1]) > MOST_SAMPLES:
+        return None
     matrix = np.zeros((bins, bands), np.float32)
     np.add.at(matrix, used, weights.reshape(-1, bands))
     labels = rows[..., :1] * bands + np.arange(bands)

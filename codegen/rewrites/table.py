@@ -1,8 +1,8 @@
 """Every rewrite, and the operators that have no other way to be compiled."""
 
-from . import padding, qoperator, recurrent
+from . import padding, qoperator, recurrent, stft
 
-REWRITES = padding.REWRITES | qoperator.REWRITES | recurrent.REWRITES
+REWRITES = padding.REWRITES | qoperator.REWRITES | recurrent.REWRITES | stft.REWRITES
 NOTES = {
     **dict.fromkeys(qoperator.CLAIMED, qoperator.NOTE),
     **dict.fromkeys(recurrent.REWRITES, recurrent.NOTE),
