@@ -35,12 +35,12 @@ def ceilings(manifest: Manifest) -> list[Ceiling]:
         tensors = [program.tensors[index] for index in (*layer.inputs, layer.output)]
         moved = sum(tensor.shape.size * tensor.encoding.dtype.itemsize for tensor in tensors)
         bytes_per_cycle = VECTOR_BYTES * manifest.cores
+        fetched_ahead = board.dcache_bytes if manifest.preload else 0
+        lines = max(plan.constant_bytes - fetched_ahead, 0) / board.dcache_line_bytes
         limits = {
             "multiplier": plan.macs * tensors[0].encoding.dtype.itemsize / bytes_per_cycle,
             "loads and stores": moved / bytes_per_cycle,
-            f"{plan.constants_in} bus": (
-                plan.constant_bytes / board.dcache_line_bytes * line_cycles[plan.constants_in]
-            ),
+            f"{plan.constants_in} bus": lines * line_cycles[plan.constants_in],
         }
         cause = max(limits, key=limits.__getitem__)
         found.append(Ceiling(limits[cause], cause))

@@ -121,7 +121,10 @@ class _Writer:
             steps = self.add("Div", name, scales)
             return self.add("Mul", self.round(steps, np.ones(()), encoding), scales)
         line = scales[tuple(slice(None) if axis in axes else 0 for axis in range(scales.ndim))]
-        numbers = line, np.full(line.shape, encoding.zero, encoding.dtype)
+        zero = np.full(line.shape, encoding.zero, encoding.dtype)
+        if encoding.bits == 8:  # onnxruntime's optimiser fails on some graphs with signed ones
+            zero = (zero + np.int16(128)).astype(np.uint8)
+        numbers = line, zero
         along = {"axis": axes[0]} if axes else {}
         integers = self.add("QuantizeLinear", name, *numbers, **along)
         return self.add("DequantizeLinear", integers, *numbers, **along)
