@@ -29,3 +29,7 @@ types:
 	@mkdir -p .mypy_cache/root && ln -sfn ../.. .mypy_cache/root/liteemg
 	cd .mypy_cache/root && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
 		$(addprefix -p liteemg.,$(PACKAGES))
+
+# `make bench ONLY=models` runs one part.
+bench: setup
+	$(BIN)/python -m benchmarks $(ONLY)

@@ -2,7 +2,7 @@
 
 from .entry import run
 
-COMMAND_MODULES: list[str] = ["compile", "data", "train", "compare"]
+COMMAND_MODULES: list[str] = ["compile", "ops", "data", "train", "compare"]
 
 
 def main() -> None:

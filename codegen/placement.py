@@ -9,9 +9,12 @@ from .boards import Board
 from .functions import Function
 from .kernel import round_up
 
-# SRAM goes to constants and code only where each KB saves this share of the run.
+# SRAM goes to constants only where each KB saves this share of the run.
 WORTH_A_KB = 0.0002
 WORTH_PSRAM = 0.01  # likewise, for asking the caller for PSRAM at all
+# Code often stays in its cache from run to run, so it has to earn SRAM: 1% more must save this
+# many percent of a cold run.
+WORTH_CODE = 0.45
 FLASH_HIDDEN_BELOW = 0.5  # a layer that fetches for less than this share of its time stays there
 CODE_CYCLES_PER_BYTE = 8.3
 BATCH_BYTES = 4096  # of weights: the engine looks after the preload this often
@@ -28,6 +31,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class Room:
+    arena_bytes: int  # already taken
     sram_bytes: int
     psram_bytes: int
     engine_bytes: int  # of SRAM, that the engine and its tables would take
@@ -80,10 +84,10 @@ def place(
             found.append(wait)
         return found
 
-    def with_sram(regions: list[Region]) -> tuple[float, Placement]:
+    def with_sram(regions: list[Region], with_code: bool) -> tuple[float, Placement]:
         least_saving = WORTH_A_KB / 1024 * (sum(computing) + sum(waits(regions)))
-        spare, placement = room.sram_bytes, Placement(())
-        if least_saving < CODE_CYCLES_PER_BYTE:
+        spare, placement, regions = room.sram_bytes, Placement(()), list(regions)
+        if with_code:
             code = set()
             for function in dict.fromkeys(functions):
                 if 0 < function.assembly_bytes <= spare:
@@ -102,12 +106,21 @@ def place(
                     spare -= sizes[index]
         return sum(computing) + sum(waits(regions)), replace(placement, regions=tuple(regions))
 
-    flash_cycles, from_flash = with_sram([Region.FLASH for _ in layers])
+    def best_from(regions: list[Region]) -> tuple[float, Placement]:
+        cycles, placement = with_sram(regions, with_code=False)
+        resident = (
+            size for size, at in zip(sizes, placement.regions, strict=True) if at is Region.SRAM
+        )
+        if CODE_CYCLES_PER_BYTE / cycles > WORTH_CODE / (room.arena_bytes + sum(resident)):
+            return cycles, with_sram(regions, with_code=True)[1]
+        return cycles, placement
+
+    flash_cycles, from_flash = best_from([Region.FLASH for _ in layers])
     pressure = [fetching(index, Region.FLASH) / computing[index] for index in layers]
     regions, spare = [Region.FLASH for _ in layers], room.psram_bytes
     for index in sorted(layers, key=pressure.__getitem__, reverse=True):
         if 0 < sizes[index] <= spare and (pressure[index] > FLASH_HIDDEN_BELOW or not preload):
             regions[index] = Region.PSRAM
             spare -= sizes[index]
-    psram_cycles, from_psram = with_sram(regions)
+    psram_cycles, from_psram = best_from(regions)
     return from_psram if psram_cycles < (1 - WORTH_PSRAM) * flash_cycles else from_flash

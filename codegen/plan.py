@@ -75,6 +75,7 @@ def plan_memory(
     ports = (*bound.program.inputs, *bound.program.outputs)
     reserve = PSRAM_RESERVE + sum(bound.buffer_bytes(port.tensor) for port in ports)
     room = Room(
+        arena_bytes=allocation.size(Region.SRAM) + MARK_BYTES,
         sram_bytes=budget - allocation.size(Region.SRAM),
         psram_bytes=board.psram_bytes - allocation.size(Region.PSRAM) - reserve,
         engine_bytes=engine_bytes(bound, allocation.schedule),

@@ -1,0 +1,55 @@
+"""The models that the benchmarks run, most of which lie beside the checkout."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from liteemg.codegen.build import Build
+from liteemg.codegen.compiler import compile_model
+from liteemg.codegen.options import Options
+
+ROOT = Path(__file__).resolve().parents[1]
+MODELS = ROOT.parent / "shared" / "models"
+WORK = ROOT / "build" / "bench"
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    model: Path
+    calibration: Path | None
+    test: Path
+
+
+@cache
+def case(name: str) -> Case | None:
+    """A folder of ../shared/models, with "/qdq" for its quantised file, or `mobilenet_v2`."""
+    folder, work = MODELS / name.removesuffix("/qdq"), WORK / "data" / name
+    work.mkdir(parents=True, exist_ok=True)
+    if name == "mobilenet_v2":
+        from .networks import write_mobilenet_v2
+
+        model, samples = write_mobilenet_v2(work)
+        return Case(name, model, samples, samples)
+    if not folder.is_dir():
+        print(f"{name}: skipped, as it needs ../shared/models, which is not part of the project")
+        return None
+    if name.endswith("/qdq"):
+        return Case(name, folder / "model_qdq.onnx", None, folder / "data.npz")
+    if (folder / "data.npz").exists():
+        return Case(name, folder / "model.onnx", folder / "data.npz", folder / "data.npz")
+    if not (work / "test.npz").exists():
+        subprocess.run([sys.executable, MODELS / "make_windows.py", name, work], check=True)
+    return Case(name, folder / "model.onnx", work / "calibration.npz", work / "test.npz")
+
+
+@cache
+def build_of(found: Case, options: Options) -> Build:
+    folder = WORK / f"{found.name}-{options.cores}-{options.sram_kb:g}"
+    return compile_model(found.model, folder, found.calibration, options)
+
+
+def verdict(met: bool) -> str:
+    return "ok" if met else "MISS"
