@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from math import inf
+from math import inf, prod
 from typing import ClassVar
 
 import numpy as np
@@ -46,12 +46,13 @@ def lane_kernel(
     layouts: Sequence[Layout],
     rescales: tuple[Rescale, ...],
     *numbers: int,
+    by_group: bool = False,
 ) -> Kernel:
     """A kernel that visits its output, the first of `layouts`, and its inputs in step."""
     lanes = rescales[0].lanes
     constants, group_bytes = pack(rescales, *numbers)
     output, *inputs = (steps_over(layout, lanes) for layout in layouts)
-    loops = walk(layouts[0].shape, lanes, [output, Steps(group=group_bytes), *inputs])
+    loops = walk(layouts[0].shape, lanes, [output, Steps(group=group_bytes), *inputs], by_group)
     label = f"{variant}_s{max(layout.bits for layout in layouts)}"
     return Kernel(template, label, LaneParameters(rescales, loops, group_bytes, variant), constants)
 
@@ -104,8 +105,9 @@ class Linear(Rescaled):
             return [Term.filling(lane_bits, x.encoding, weight) for x, weight in pairs]
 
         narrow = len(inputs) <= 2 and {output.bits, *(x.encoding.bits for x in inputs)} == {8}
-        fitted = self.fit_narrow(terms(8), output) if narrow else None
-        rescale, output = fitted or self.fit(terms(16), output)
+        rescale, output = (narrow and self.fit_narrow(terms(8), output)) or self.fit(
+            terms(16), output
+        )
         return WeightedSum(one_row(self), rescale), output
 
     def output_range(self, inputs: Sequence[Encoding]) -> tuple[float, float]:
@@ -169,7 +171,7 @@ def _by_channel(
     """An arrangement of an input in which each constant is one number a channel, and those."""
     source = builder.source
     shape = source.shapes[node.output]
-    if source.positions(name).size != source.positions(node.output).size:
+    if prod(source.shapes[name]) != prod(shape):
         return None
     require_finite(*constants)
     choices = [arrangement(builder, node.output, [name])]
@@ -181,7 +183,7 @@ def _by_channel(
             choices.append(with_axes(source.positions(node.output), [*others, *axes]))
         elif may_copy:
             moved = np.moveaxis(source.positions(node.output), axes, range(-len(axes), 0))
-            choices.append(moved.reshape(-1, 1, np.prod(varying, dtype=int)))
+            choices.append(moved.reshape(-1, 1, prod(varying)))
     for positions in choices:
         arranged = [spread(constant, shape, positions) for constant in constants]
         if all(constant.shape[:2] == (1, 1) for constant in arranged):
@@ -250,14 +252,12 @@ def clamp_bounds(source: Source, node: Node) -> tuple[float, float] | None:
     if node.op == "Relu":
         return 0.0, inf
     if node.op == "Clip":
-        low, high = (
-            source.scalar(node.input(index)) if node.input(index) else node.attributes.get(key, end)
-            for index, key, end in ((1, "min", -inf), (2, "max", inf))
-        )
+        ends = (node.input(1), -inf), (node.input(2), inf)
+        low, high = (source.scalar(name) if name else end for name, end in ends)
         return None if low is None or high is None else (min(low, high), high)
     if node.op in ("Max", "Min") and len(node.inputs) == 2:
         for name, other in (node.inputs, node.inputs[::-1]):
-            same_size = source.positions(name).size == source.positions(node.output).size
+            same_size = prod(source.shapes[name]) == prod(source.shapes[node.output])
             if same_size and (bound := source.scalar(other)) is not None:
                 return (bound, inf) if node.op == "Max" else (-inf, bound)
     return None

@@ -39,17 +39,17 @@ def _spans(node: Node, sizes: Sequence[int], counts: Sequence[int]) -> list[tupl
         overhang = (count - 1) * stride + span.extent - size
         before, after = node.attributes.get("pads", [0] * 2 * rank)[axis::rank]
         if (auto_pad := node.attributes.get("auto_pad", "NOTSET")).startswith("SAME"):
-            if dilation > 1:
-                raise Unsupported("onnxruntime pads a dilated pool wrongly; give it explicit pads")
-            before = max(overhang + (auto_pad == "SAME_LOWER"), 0) // 2
-            after = max(overhang, 0) - before
+            if dilation > 1 or overhang < 0:
+                raise Unsupported("run-times differ on where auto_pad puts this window; state pads")
+            before = (overhang + (auto_pad == "SAME_LOWER")) // 2
+            after = overhang - before
         if before < 0 or after < 0:
             raise Unsupported("its padding is negative")
         span = replace(span, before=before, after=max(overhang - before, 0))
         indices = span.indices(size)[:count]
         inside = (indices >= 0) & (indices < size)
         if not inside.any(axis=1).all():
-            raise Unsupported("one of its windows holds nothing but padding")
+            raise Unsupported("a window holds only padding; if ceil_mode made it, use opset 22")
         counted = indices < size + after if node.attributes.get("count_include_pad") else inside
         found.append((span, counted.sum(axis=1)))
     return found + [(Span(), np.ones(1, int))] * (2 - rank)

@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, log2
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import DTypeLike
 
 from ..encoding import Array, Encoding
 from ..graph import Operand, Operator
 from ..kernel import VECTOR_BYTES, Halo, Kernel, Layout, Reach
 from ..program import Arithmetic
-from .rescale import Rescale, Rescaled, Term, pack
+from .rescale import ALL_LOWEST, Rescale, Rescaled, Term, pack
 from .walk import Loop, Steps, steps_over, walk
 
 SHARE_BITS = 14
+_NARROW_TAPS = range(9, 2049)  # enough to repay unpacking 20-bit lanes, and too few to fill them
 _FEW_TAPS = 32  # NumPy is quicker to combine this many slices than to reduce a view of windows
 
 
@@ -53,9 +55,9 @@ class Window:
         halo = Halo(self.rows.before, self.rows.after, self.columns.before, self.columns.after)
         return Reach(self.rows.stride, self.rows.extent, halo)
 
-    def reduce(self, operation: np.ufunc, stored: Array, zero: int, dtype: object) -> Array:
+    def reduce(self, operation: np.ufunc, stored: Array, zero: int, dtype: DTypeLike) -> Array:
         if self.channels > 1:
-            stored = operation.reduce(stored, 3, np.dtype(dtype), keepdims=True)
+            stored = operation.reduce(stored, 3, dtype, keepdims=True)
         for axis, span in ((1, self.rows), (2, self.columns)):
             if span.before or span.after:
                 padding = [(span.before, span.after) if a == axis else (0, 0) for a in range(4)]
@@ -63,7 +65,7 @@ class Window:
             windows = sliding_window_view(stored, span.extent, axis)[..., :: span.dilation]
             taps = np.moveaxis(windows[(slice(None),) * axis + (np.s_[:: span.stride],)], -1, 0)
             if span.taps > _FEW_TAPS:
-                stored = operation.reduce(taps, 0, np.dtype(dtype))
+                stored = operation.reduce(taps, 0, dtype)
             else:
                 stored = taps[0].astype(dtype)
                 for tap in taps[1:]:
@@ -73,7 +75,8 @@ class Window:
         return stored
 
 
-class Tap(NamedTuple):
+@dataclass(frozen=True)
+class Tap:
     """One of the nested loops over a window."""
 
     count: int
@@ -86,6 +89,7 @@ class PoolParameters:
     window: Window
     loops: tuple[Loop, ...]
     taps: tuple[Tap, ...]  # outermost first; the vectors of a pixel are not among them
+    lanes: int
     rescale: Rescale | None = None
     group_bytes: int = 0
     shares_at: int = 0  # where the constants hold a share for each output pixel, if they do
@@ -108,7 +112,7 @@ def _kernel(
         columns.stride * stored.pixel_bytes,
         lanes * stored.item_bytes,
     )
-    pointers = [steps_over(output, lanes), Steps(group=group_bytes), through_input]
+    pointers = [steps_over(output, lanes), Steps(group=group_bytes * lanes // 8), through_input]
     shares_at = 0
     if shares is not None:
         pointers.append(Steps(2 * output.shape.columns, 2))
@@ -119,7 +123,9 @@ def _kernel(
     if len(taps) == 2 and down.step == across.count * across.step:
         taps = (Tap(down.count * across.count, across.step),)
     loops = walk(output.shape, lanes, pointers)
-    parameters = PoolParameters(operation, window, loops, taps, rescale, group_bytes, shares_at)
+    parameters = PoolParameters(
+        operation, window, loops, taps, lanes, rescale, group_bytes, shares_at
+    )
     size = "_channels" if window.channels > 1 else f"{rows.taps}x{columns.taps}"
     return Kernel("pool", f"{operation}{size}_s{stored.bits}", parameters, constants)
 
@@ -180,17 +186,21 @@ class WindowSum(Arithmetic):
 
     def kernel(self, inputs: Sequence[Layout], output: Layout) -> Kernel:
         (stored,) = inputs
-        across_channels = self.window.channels > 1
-        spare_bits = 0 if across_channels else 16 - stored.bits  # bytes are summed times 256
-        ones = 0x0101 if across_channels and stored.bits == 8 else 1
-        rescaling, group_bytes = pack([self.rescale], self.shift + spare_bits, ones)
+        taps, across_channels = self.window.taps, self.window.channels > 1
+        narrow = stored.bits == 8 and self.shares is None and taps in _NARROW_TAPS
+        narrow &= not across_channels and stored.shape.channels > 8
+        spare_bits = 0 if narrow or across_channels else 16 - stored.bits  # bytes fill their lanes
         start = self.start << spare_bits
         if across_channels:
-            first = start.to_bytes(16, "little", signed=True) + _last_vector(stored, 1, 0)
-        else:
-            first = (start.to_bytes(5, "little", signed=True) * 4).ljust(32, b"\0")
+            vectors = _last_vector(stored, 1, 0)
+        else:  # half of QACC
+            two_lanes = (start % 2**20) * (1 + 2**20) if narrow else start % 2**40
+            vectors = two_lanes.to_bytes(5, "little") * 4
+        ones = 0x0101 if stored.bits == 8 and not spare_bits else 1
+        rescaling, group_bytes = pack([self.rescale], self.shift + spare_bits, ones, ALL_LOWEST)
+        constants = start.to_bytes(16, "little", signed=True) + vectors.ljust(32, b"\0") + rescaling
         more = group_bytes, self.rescale, self.shares
-        return _kernel("sum", self.window, stored, output, 8, first + rescaling, *more)
+        return _kernel("sum", self.window, stored, output, 16 if narrow else 8, constants, *more)
 
 
 @dataclass(eq=False)

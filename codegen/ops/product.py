@@ -18,6 +18,8 @@ from .linear import affine, lane_kernel
 from .rescale import Clamped, Rescale, Rescaled, Term
 from .walk import Loop, Steps, steps_over, walk
 
+_MANY_PIXELS = 8  # enough to repay turning a group of gates into digits
+
 
 def _peak(bits: int) -> int:
     """The most that an element can differ from its zero."""
@@ -46,7 +48,17 @@ class ScaledProduct(Broadcasting):
         return self.rescale.finish(first * factor)
 
     def kernel(self, inputs: Sequence[Layout], output: Layout) -> Kernel:
-        return lane_kernel("product", "multiply", [output, *inputs], (self.rescale,), *self.zeros)
+        layouts, rescales = [output, *inputs], (self.rescale,)
+        if self.rescale.lane_bits == 16:
+            return lane_kernel("product", "multiply", layouts, rescales, *self.zeros)
+        # The first input's zero is taken off by multiplying minus it, or half of that twice.
+        variant, byte = (
+            ("gate_from_lowest", 64) if self.zeros[0] == -128 else ("gate", -self.zeros[0])
+        )
+        in_both_halves = byte * 256 + byte % 256
+        return lane_kernel(
+            "product", variant, layouts, rescales, *self.zeros, in_both_halves, by_group=True
+        )
 
 
 @dataclass(eq=False)
@@ -54,7 +66,11 @@ class Product(Rescaled):
     def quantise(self, inputs: Sequence[Operand], output: Encoding) -> tuple[Arithmetic, Encoding]:
         first, second = (x.encoding for x in inputs)
         unit = first.scale * second.scale * 2 ** _factor_shift(second.bits)
-        rescale, output = self.fit([Term(unit, 0, _peak(first.bits))], output)
+        terms = [Term(unit, 0, _peak(first.bits))]
+        varying, gate = (value.shape for value in self.inputs)
+        is_gate = gate.rows * gate.columns == 1 and varying.rows * varying.columns >= _MANY_PIXELS
+        narrow = is_gate and first.bits == output.bits == 8
+        rescale, output = (narrow and self.fit_narrow(terms, output)) or self.fit(terms, output)
         return ScaledProduct(one_row(self), (first.zero, second.zero), rescale), output
 
     def output_range(self, inputs: Sequence[Encoding]) -> tuple[float, float]:

@@ -32,7 +32,7 @@ _INSIDE = (
 )
 # fmt: on
 _ELEMENTWISE = frozenset(FUNCTIONS + WITH_KERNELS + WITH_SCALARS + _INSIDE)
-_MOST_BRANCHES = 8
+_MOST_NODES = 64  # a search starts at every node, so it must be short
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def find_region(source: Source, last: Node) -> Region | None:
     found: Region | None = None
     nodes: list[Node] = []
     pending = {last.output}
-    while pending and len(pending) <= _MOST_BRANCHES:
+    while pending and len(nodes) < _MOST_NODES:
         name = max(pending, key=lambda name: source.order.get(name, -1))
         node = source.producers.get(name)
         if node is None or not _is_elementwise(source, node):

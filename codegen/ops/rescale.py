@@ -15,13 +15,13 @@ from liteemg.common.errors import InputError
 
 from ..encoding import Array, Encoding
 from ..graph import Operator
-from ..kernel import VECTOR_BYTES, round_up
+from ..kernel import LANES, VECTOR_BYTES, round_up
 
-DIGIT = 128  # 8-bit lanes multiply by two digits in this base
-_MOST_DIGITS = 127 * DIGIT
-_LEAST_NARROW_SHIFT = 11  # with less, two digits would misplace a result by over 1/8 of a step
+ALL_LOWEST = -0x7F80  # an int16 whose bytes are both -128
+_MOST_DIGITS = 127 * 256 + 127  # 8-bit lanes multiply by two signed digits in base 256
+_LEAST_NARROW_SHIFT = 10  # a multiplier then misplaces a result by at most 1/8 of a step
 _MOST_SHIFT = 23
-_MOST_MAGNIFICATION = 32  # channels share a shift, so one that is nearly dead must not set it
+_MOST_MAGNIFICATION = 24  # channels share a shift, so one that is nearly dead must not set it
 
 
 class Term(NamedTuple):
@@ -79,8 +79,8 @@ class Rescale:
         bounds = [bound << self.lane_bits - self.bits for bound in self.clamps.values()]
         if self.lane_bits == 16:
             return np.array([-(self.bias >> 15), self.bias & 0x7FFF, *self.multipliers, *bounds])
-        factors = np.array([self.bias // -DIGIT, *self.multipliers])
-        return np.array([*factors % DIGIT, *factors // DIGIT, *bounds])
+        high, low = np.divmod(np.array([self.bias // -128, *self.multipliers]) + 128, 256)
+        return np.array([*low - 128, *high, *bounds])
 
 
 def pack(rescales: Sequence[Rescale], *numbers: int) -> tuple[bytes, int]:
@@ -89,11 +89,11 @@ def pack(rescales: Sequence[Rescale], *numbers: int) -> tuple[bytes, int]:
     The first vector is eight int16: the weight of a bias's high digit, each shift, and `numbers`.
     """
     lanes, lane_bits = rescales[0].lanes, rescales[0].lane_bits
-    header = [-0x8000 if lane_bits == 16 else -0x7F80, *(r.shift for r in rescales), *numbers]
+    header = [-0x8000 if lane_bits == 16 else ALL_LOWEST, *(r.shift for r in rescales), *numbers]
     vectors = np.concatenate([rescale.vectors() for rescale in rescales])
     alike = bool((vectors == vectors[:, :1]).all())
     vectors = vectors[:, :1] if alike else vectors
-    spare = round_up(vectors.shape[1], lanes) - vectors.shape[1]
+    spare = round_up(vectors.shape[1], LANES) - vectors.shape[1]
     groups = np.pad(vectors, ((0, 0), (0, spare)), "edge").reshape(len(vectors), -1, lanes)
     constants = np.array(header, "<i2").tobytes().ljust(VECTOR_BYTES, b"\0")
     constants += groups.swapaxes(0, 1).astype(f"<i{lane_bits // 8}").tobytes()
@@ -183,11 +183,15 @@ class Rescaled(Clamped):
         offset = np.clip(self.offset * per_unit + result.zero + half_step, -saturating, saturating)
 
         narrow = lane_bits == 8
-        most_multiplier, bias_step = (_MOST_DIGITS, DIGIT) if narrow else (0x7FFF, 1)
-        most_bias = most_multiplier * (DIGIT if narrow else 0x8000)
+        most_multiplier, bias_step = (_MOST_DIGITS, 128) if narrow else (0x7FFF, 1)
+        most_bias = most_multiplier * (128 if narrow else 0x8000)
         for shift in range(_MOST_SHIFT, _LEAST_NARROW_SHIFT - 1 if narrow else -1, -1):
             multipliers = np.rint(ratios * 2.0**shift)
-            bias = np.floor((offset * 2.0**shift - zeros @ multipliers) / bias_step) * bias_step
+            bias = (
+                (offset * 2.0**shift - zeros @ multipliers + bias_step // 2)
+                // bias_step
+                * bias_step
+            )
             if (
                 np.abs(multipliers).max() <= most_multiplier
                 and np.abs(bias).max() <= most_bias

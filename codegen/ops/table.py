@@ -111,6 +111,7 @@ class Function(Operator):
     def quantise(self, inputs: Sequence[Operand], output: Encoding) -> tuple[Arithmetic, Encoding]:
         encoding = inputs[0].encoding
         real = np.fft.ifftshift(self._on_grid(encoding))  # from 0 up, then the negative inputs
+        real = real.clip(*output.real_range)
         if encoding.bits == 8:
             return LookUp(output.quantise(real)), output
         spread = 1 << 16 - output.bits

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..kernel import Layout, Shape
 
 _LONG_LOOP = 8  # turns that repay the cost of starting a loop
+_CACHED_ELEMENTS = 32768
 
 
 class Steps(NamedTuple):
@@ -30,18 +31,28 @@ def steps_over(layout: Layout, lanes: int) -> Steps:
     return Steps(*(step if size > 1 else 0 for step, size in zip(steps, layout.shape, strict=True)))
 
 
-def walk(shape: Shape, lanes: int, pointers: Sequence[Steps]) -> tuple[Loop, ...]:
-    """As few loops as will do, outermost first, with a long one innermost."""
+def walk(
+    shape: Shape, lanes: int, pointers: Sequence[Steps], by_group: bool = False
+) -> tuple[Loop, ...]:
+    """As few loops as will do, outermost first, with a long one innermost.
+
+    With `by_group`, the innermost stays within one group of channels.
+    """
     row_steps, column_steps, group_steps = zip(*pointers, strict=True)
     rows = Loop(1, row_steps, each_row=shape.rows > 1)
     columns = Loop(shape.columns, column_steps)
     groups = Loop(-(-shape.channels // lanes), group_steps)
-    in_order, by_group = _merged([rows, columns, groups]), _merged([groups, rows, columns])
+    # Each group is a pass over its pixels, which must stay in the cache if they lie in PSRAM.
+    by_row = shape.size > _CACHED_ELEMENTS and shape.columns > 2 * _LONG_LOOP and groups.count > 1
+    grouped = _merged([rows, groups, columns] if by_row else [groups, rows, columns])
+    in_order = _merged([rows, columns, groups])
 
     def turns(loops: tuple[Loop, ...]) -> int:
         return loops[-1].count * (shape.rows if loops[-1].each_row else 1)
 
-    return in_order if turns(in_order) >= min(_LONG_LOOP + 1, turns(by_group)) else by_group
+    return (
+        grouped if by_group or turns(in_order) < min(_LONG_LOOP + 1, turns(grouped)) else in_order
+    )
 
 
 def _merged(loops: list[Loop]) -> tuple[Loop, ...]:

@@ -1,20 +1,15 @@
 """Put a layer under test between tensors whose arrangement and bits the test chooses."""
 
 import numpy as np
-import pytest
 
-# Every tensor 8-bit but the model's outputs; every one 16-bit; and only the inputs 16-bit.
-WIDTHS = [
-    pytest.param({}, id="narrow"),
-    pytest.param({"wide": ("*",)}, id="wide"),
-    pytest.param({"wide": ("x*",)}, id="mixed"),
-]
+# For the option `wide`: 16 bits only where the compiler chooses, everywhere, and for the inputs.
+NARROW, WIDE, MIXED = (), ("*",), ("x*",)
 
 
-def stored(net, name, scale=None):
+def stored(net, name, scale=None, zero=-7):
     """The same N x C x H x W value, held channels last, and in 8 bits if it is given a scale."""
     if scale:
-        grid = net.constant(np.float32(scale)), net.constant(np.int8(-7))
+        grid = net.constant(np.float32(scale)), net.constant(np.int8(zero))
         name = net.op("DequantizeLinear", net.op("QuantizeLinear", name, *grid), *grid)
     return net.op("MaxPool", name, kernel_shape=[1, 1])
 

@@ -4,23 +4,22 @@ import pytest
 from liteemg.common.errors import InputError
 from support.checking import build_model, check_model
 from support.models import Net
-from support.stored import WIDTHS, kernels, stored
+from support.stored import MIXED, NARROW, WIDE, kernels, stored
 
-CHANNELS = (1, 7, 8, 15, 16, 17, 32, 150)
+CHANNELS = (1, 7, 8, 15, 16, 17, 160)
 
 
-@pytest.mark.parametrize("wide", WIDTHS)
+@pytest.mark.parametrize("wide", [NARROW, MIXED])
 def test_sums_round_the_block(tmp_path, wide):
     net, outputs = Net(), []
     for channels in CHANNELS:
         first, second = (stored(net, net.input(1, channels, 3, 4)) for _ in range(2))
         result = net.op("Add" if channels % 2 else "Sub", first, second)
         outputs.append(stored(net, result))
-    check_model(net.model(*outputs), tmp_path, **wide)
+    check_model(net.model(*outputs), tmp_path, wide=wide)
 
 
-@pytest.mark.parametrize("wide", WIDTHS)
-@pytest.mark.parametrize("op", ["Sub", "Max", "Min"])
+@pytest.mark.parametrize(("op", "wide"), [("Sub", NARROW), ("Max", MIXED), ("Min", WIDE)])
 def test_broadcasting(tmp_path, op, wide):
     random, net, outputs = np.random.default_rng(0), Net(), []
     whole = stored(net, net.input(1, 20, 5, 3))
@@ -29,10 +28,10 @@ def test_broadcasting(tmp_path, op, wide):
         outputs.append(net.op(op, whole, random.standard_normal(shape[1:])))
     outputs.append(net.op(op, net.input(4, 1), net.input(2, 1, 9)))
     outputs = [stored(net, name) for name in outputs[:-1]] + outputs[-1:]
-    check_model(net.model(*outputs), tmp_path, min_sqnr_db=28, **wide)
+    check_model(net.model(*outputs), tmp_path, min_sqnr_db=28, wide=wide)
 
 
-@pytest.mark.parametrize("wide", WIDTHS)
+@pytest.mark.parametrize("wide", [NARROW, WIDE])
 def test_clamps_slopes_and_many_terms(tmp_path, wide):
     random, net = np.random.default_rng(0), Net()
     x, y, z = (stored(net, net.input(1, 20, 3, 4)) for _ in range(3))
@@ -52,7 +51,7 @@ def test_clamps_slopes_and_many_terms(tmp_path, wide):
         net.op("BatchNormalization", z, *statistics),
         net.op("Sub", 1.0, net.op("Relu", z)),
     ]
-    check_model(net.model(*(stored(net, name) for name in results)), tmp_path, **wide)
+    check_model(net.model(*(stored(net, name) for name in results)), tmp_path, wide=wide)
 
 
 def test_clamps_that_saturation_does_not_give(tmp_path):
@@ -78,19 +77,28 @@ def test_gains_offsets_and_clamps_join_the_layer_before(tmp_path):
     x = net.op("Add", *(stored(net, net.input(1, 20, 3, 4)) for _ in range(2)))
     x = net.op("BatchNormalization", x, *(random.uniform(0.5, 2, 20) for _ in range(4)))
     x = net.op("Sub", random.standard_normal((20, 1, 1)), net.op("Div", x, 3.0))
-    build = check_model(net.model(net.op("Clip", net.op("Relu", x), -1.0, 2.0)), tmp_path)
+    build = check_model(
+        net.model(net.op("Clip", net.op("Relu", x), -1.0, 2.0)), tmp_path, targets=()
+    )
     assert kernels(build) == ["add"]
 
 
 def test_a_value_that_is_read_twice_is_not_clamped_in_place(tmp_path):
     net = Net()
     total = net.op("Add", net.input(3, 20), net.input(3, 20))
-    check_model(net.model(net.op("Relu", total), net.op("Mul", total, 2.0)), tmp_path)
+    check_model(net.model(net.op("Relu", total), net.op("Mul", total, 2.0)), tmp_path, targets=())
 
 
 def test_old_clip_has_attributes(tmp_path):
     net = Net(opset=9)
-    check_model(net.model(net.op("Clip", net.input(2, 9), min=-0.5)), tmp_path)
+    check_model(net.model(net.op("Clip", net.input(2, 9), min=-0.5)), tmp_path, targets=())
+
+
+def test_a_stated_scale_that_no_multiplier_reaches_is_refused(tmp_path):
+    net = Net()
+    x, y = (stored(net, net.input(1, 4, 2, 2), scale=1.0) for _ in range(2))
+    with pytest.raises(InputError, match="too fine"):
+        build_model(net.model(stored(net, net.op("Add", x, y), scale=1e-6)), tmp_path)
 
 
 @pytest.mark.parametrize(

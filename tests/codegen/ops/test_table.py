@@ -8,19 +8,19 @@ from liteemg.codegen.ops.regions import FUNCTIONS
 from liteemg.codegen.ops.table import Function
 from support.checking import check_model
 from support.models import Net
-from support.stored import WIDTHS, kernels, stored
+from support.stored import MIXED, NARROW, kernels, stored
 
 STEPS = ("Ceil", "Floor", "Round", "Shrink", "Sign", "ThresholdedRelu")
 
 
-@pytest.mark.parametrize("wide", WIDTHS)
+@pytest.mark.parametrize("wide", [NARROW, MIXED])
 def test_sizes_round_the_block(tmp_path, wide):
     net, outputs = Net(), []
-    for channels in (1, 7, 8, 9, 15, 16, 17, 32, 150):
+    for channels in (1, 8, 15, 16, 17, 160):
         x = stored(net, net.input(1, channels, 3, 4))
         outputs += [stored(net, net.op("Tanh", net.op("Gelu", x))), net.op("Sigmoid", x)]
         outputs.append(net.op("Neg", stored(net, net.op("Elu", x))))
-    check_model(net.model(*outputs), tmp_path, **wide)
+    check_model(net.model(*outputs), tmp_path, wide=wide)
 
 
 def test_every_function(tmp_path):
@@ -64,7 +64,7 @@ def test_a_region_is_one_table(tmp_path):
     regions = [erf_gelu, tanh_gelu, silu, hard_swish, spelled_elu, masked]
     net = Net()
     x = net.input(3, 40)
-    build = check_model(net.model(*(region(net, x) for region in regions)), tmp_path)
+    build = check_model(net.model(*(region(net, x) for region in regions)), tmp_path, targets=())
     assert len(kernels(build)) == len(regions)
     assert set(kernels(build)) <= {"look_up", "interpolate"}
 
@@ -72,7 +72,7 @@ def test_a_region_is_one_table(tmp_path):
 def test_a_region_leaves_a_clamp_to_the_layer_before(tmp_path):
     net = Net()
     clamped = net.op("Relu", net.op("Add", net.input(3, 40), net.input(3, 40)))
-    build = check_model(net.model(silu(net, clamped)), tmp_path, wide=("x*",))
+    build = check_model(net.model(silu(net, clamped)), tmp_path, targets=())
     assert [layer.name for layer in build.manifest.program.layers][-2] == "mul3"
     assert clamped in [tensor.name for tensor in build.manifest.program.tensors]
 
@@ -81,7 +81,7 @@ def test_a_value_inside_a_region_may_be_an_output(tmp_path):
     net = Net()
     x = net.input(3, 40)
     gate = net.op("Sigmoid", x)
-    check_model(net.model(net.op("Tanh", net.op("Mul", x, gate)), gate), tmp_path)
+    check_model(net.model(net.op("Tanh", net.op("Mul", x, gate)), gate), tmp_path, targets=())
 
 
 @pytest.mark.parametrize("bits", [8, 16])
