@@ -202,6 +202,13 @@ def test_silence_and_wild_inputs_saturate(tmp_path):
         np.testing.assert_allclose(found[2:], highest, rtol=1e-6)
 
 
+def test_calibrating_on_silence_without_a_floor_is_refused(tmp_path):
+    net = Net()
+    output = net.op("Log", power(net, stft(net, net.input(2, 100, 1))))
+    with pytest.raises(InputError, match="floor"):
+        build_model(net.model(output), tmp_path, [np.zeros((4, 2, 100, 1), np.float32)])
+
+
 def test_lookalikes_are_not_taken_for_a_power(tmp_path):
     net = Net()
     parts = stft(net, net.input(2, 100, 1), 16, 8)
