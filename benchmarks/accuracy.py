@@ -46,9 +46,11 @@ def _by_onnxruntime(found: Case, calibration: Path, inputs: Array) -> Array:
     """Its outputs, with a spectrogram left in float, as it has to be."""
     source = load(found.model)
     (name,) = source.inputs
-    ops = [node.op for node in source.nodes]
-    front_end = source.nodes[: ops.index("Conv")] if "STFT" in ops else []
     model = onnx.ModelProto.FromString(source.model.SerializeToString())
+    for node in model.graph.node:
+        node.name = node.output[0]
+    ops = [node.op_type for node in model.graph.node]
+    front_end = model.graph.node[: ops.index("Conv")] if "STFT" in ops else []
     (samples,) = load_samples(calibration, {name: source.shapes[name]}).inputs
     logging.getLogger().setLevel(logging.ERROR)
     quantization.quantize_static(
@@ -56,7 +58,7 @@ def _by_onnxruntime(found: Case, calibration: Path, inputs: Array) -> Array:
         WORK / "onnxruntime.onnx",
         _Feeds(name, samples),
         per_channel=True,
-        nodes_to_exclude=[node.proto.name for node in front_end],
+        nodes_to_exclude=[node.name for node in front_end],
     )
     quantised = FloatModel(onnx.load(WORK / "onnxruntime.onnx"))
     return np.stack([quantised.run([sample])[0] for sample in inputs])
@@ -79,7 +81,7 @@ def run() -> bool:
         accuracies = ["", ""]
         if samples.labels is not None:
             decided = (metrics.decisions(output, each) for each in (output.float, output.int8))
-            in_float, in_int8 = (100 * np.mean(each == samples.labels) for each in decided)
+            in_float, in_int8 = (100 * np.mean(each.ravel() == samples.labels) for each in decided)
             met &= in_int8 >= max(least, in_float - most_lost)
             accuracies = [f"{in_float:.1f}", f"{in_int8:.1f}"]
         passed &= met

@@ -14,6 +14,7 @@ from .options import Options
 from .ranges import choose_encoding, rounding_noise
 
 POOR_NOISE = 10 ** (-22 / 10)  # a tensor that 8 bits leave this noisy gets 16, whatever it costs
+POOR_INPUT_NOISE = 10 ** (-28 / 10)  # a first layer is cheap, and its noise reaches all others
 SPARE_TIME = 0.02  # the share of the run that may go on widening the others
 MOST_SPARE_ELEMENTS = 4096
 CYCLES_PER_WIDE_ELEMENT = 0.5
@@ -65,7 +66,8 @@ def propose_encodings(
         noise = rounding_noise(observed[root], proposed[root])
         asked = any(_named(name, pattern) for name in family.names for pattern in options.wide)
         asked |= any(reader.needs_wide_input for reader in family.readers)
-        if asked or noise > POOR_NOISE or any(value in graph.outputs for value in family.members):
+        poor = noise > (POOR_NOISE if family.producer else POOR_INPUT_NOISE)
+        if asked or poor or any(value in graph.outputs for value in family.members):
             proposed[root] = encoding(family, 16)
         elif root.shape.size <= MOST_SPARE_ELEMENTS:
             # Errors in many elements partly cancel further on.

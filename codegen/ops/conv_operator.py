@@ -11,11 +11,9 @@ from ..graph import Operand, Operator
 from .conv_arithmetic import IntegerConvolution
 from .conv_geometry import Sweep
 from .conv_rounding import InputStatistics, measure, round_weights
-from .conv_scaling import Scaling, by_multipliers, for_narrow_input, for_wide_input
+from .conv_scaling import Needs, Scaling, by_multipliers, choose_scaling, weight_limit
 from .conv_walk import least_shift
 
-WIDE_WEIGHT_LIMIT = 8191
-WIDE_WEIGHT_TOTAL = 1 << 22  # times a 16-bit input, it leaves a 40-bit lane room for the bias
 FETCH_CYCLES_PER_WEIGHT = 2.7
 
 
@@ -90,20 +88,23 @@ class Convolution(Operator):
             unseen if as_given else inputs[0], self.rows, self.columns, self.groups
         )
 
-        needed_shift, limit = 0, 128 if as_given else 127
+        needs = Needs(
+            weights=exact,
+            importance=self._importance(exact, statistics, output),
+            error_gain=statistics.error_gain,
+            pixels=self._pixels,
+            input_bits=source.bits,
+            output_bits=output.bits,
+            per_channel=bool(output.scale.ndim),
+        )
+        needed_shift = 0
+        limit = 128 if as_given else weight_limit(source.bits, exact.shape[1])
         while True:
-            if source.bits == 16:
-                limit = min(WIDE_WEIGHT_LIMIT, WIDE_WEIGHT_TOTAL // exact.shape[1])
-                scaling = for_wide_input(exact, limit, bool(output.scale.ndim))
-            elif as_given:
+            if as_given:
                 gains = self.weight_steps * source.scale / output.scale
                 scaling = by_multipliers(gains, statistics.error_gain, needed_shift)
             else:
-                per_channel = bool(output.scale.ndim)
-                gain, pixels = statistics.error_gain, self._pixels
-                scaling = for_narrow_input(
-                    exact, gain, pixels, needed_shift, per_channel, output.bits
-                )
+                scaling = choose_scaling(needs, needed_shift)
             encoding = replace(output, scale=np.asarray(output.scale * scaling.coarsening))
             weights, bias = self._integers(exact, statistics, scaling, limit, source, encoding)
             if source.bits == 16 or scaling.shift >= (needed_shift := least_shift(weights, bias)):
@@ -125,6 +126,18 @@ class Convolution(Operator):
             bits=encoding.bits,
         )
         return arithmetic, encoding
+
+    def _importance(self, exact: Array, statistics: InputStatistics, output: Encoding) -> Array:
+        """Rounding hardly matters in a channel that is nearly always clamped, or is very small."""
+        grouped = exact.reshape(self.groups, -1, exact.shape[1])
+        sums = (grouped @ statistics.patches.mT).reshape(len(exact), -1)
+        real = sums * output.scale.reshape(-1, 1) + self.bias[:, None]
+        active = ((real > self.low) & (real < self.high)).sum(axis=1)
+        if not active.any():
+            return np.full(len(exact), 1 / len(exact))
+        scales = np.broadcast_to(output.scale, len(exact))
+        importance = active * np.minimum(scales / np.average(scales, weights=active), 1)
+        return np.asarray(importance / importance.sum())
 
     def _within_one_clamp(self, output: Encoding) -> Encoding:
         """A bound other than 0 is one integer only if all channels have one scale."""

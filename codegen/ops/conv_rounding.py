@@ -11,6 +11,7 @@ from .conv_geometry import Sweep, by_group, patches
 PATCHES_PER_PRODUCT = 4
 LEAST_PATCHES = 2048
 MOST_PRODUCTS = 4608  # beyond this the covariance takes too long, and weights round to nearest
+KEPT_PATCHES = 256
 BLOCK = 64
 
 
@@ -20,6 +21,7 @@ class InputStatistics:
 
     mean: Array
     float_mean: Array  # of what the float model had there
+    patches: Array  # groups x a few patches x products
     factor: Array | None  # lower Cholesky factor of the covariance
     error_gain: float  # the variance in a sum for each unit of variance in every weight
 
@@ -29,7 +31,9 @@ def measure(operand: Operand, rows: Sweep, columns: Sweep, groups: int) -> Input
     products = rows.taps * columns.taps * operand.stored.shape[3] // groups
     if not len(operand.stored):
         zeros = np.zeros((groups, products))
-        return InputStatistics(zeros, zeros, None, products * (2.0**encoding.bits / 6) ** 2)
+        return InputStatistics(
+            zeros, zeros, zeros[:, None][:, :0], None, products * (2.0**encoding.bits / 6) ** 2
+        )
 
     def mean_patch(samples: Array) -> Array:
         seen = patches(samples.mean(axis=0, keepdims=True, dtype=np.float64), rows, columns, 0)
@@ -46,16 +50,17 @@ def measure(operand: Operand, rows: Sweep, columns: Sweep, groups: int) -> Input
     chosen = np.random.default_rng(0).choice(available, count, replace=False)
     sample = by_group(seen[np.unravel_index(chosen, seen.shape[:3])], groups).astype(np.float32)
     sample -= (mean[:, None] + encoding.zero).astype(np.float32)
+    few = sample[:, :KEPT_PATCHES] + mean[:, None]
     variance = np.einsum("gnk,gnk->gk", sample, sample) / count
     if products > MOST_PRODUCTS:
-        return InputStatistics(mean, float_mean, None, float(variance.sum(axis=1).mean()))
+        return InputStatistics(mean, float_mean, few, None, float(variance.sum(axis=1).mean()))
     covariance = sample.mT @ sample / count
     # The fewer the patches, the less their correlations are to be trusted.
     doubt = (0.003 + 0.05 * products / count) * variance.mean(axis=1, keepdims=True) + 0.1
     np.einsum("gkk->gk", covariance)[...] += doubt
     factor = np.linalg.cholesky(covariance)
     gain = float((np.einsum("gkk->gk", factor) ** 2).sum(axis=1).mean())
-    return InputStatistics(mean, float_mean, factor, gain)
+    return InputStatistics(mean, float_mean, few, factor, gain)
 
 
 def round_weights(exact: Array, statistics: InputStatistics, limit: int) -> Array:

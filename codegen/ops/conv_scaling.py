@@ -5,7 +5,7 @@ Multipliers cost some 20 cycles a vector. They serve weights that come quantised
 differ too much in size to share a shift.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, floor, log, log2
 
 import numpy as np
@@ -19,7 +19,9 @@ MULTIPLIER_BITS = 14
 LEAST_GAIN, MOST_GAIN = 132 / 2**MULTIPLIER_BITS, 127 / 128
 MOST_ROOM = 6
 CHEAP_CARRY_SHIFT = KEPT_BITS - 6  # from here up, one multiplication adds a carry
-MOST_SHIFT = 24
+MOST_SHIFT = 22
+WIDE_WEIGHT_LIMIT = 8191
+WIDE_WEIGHT_TOTAL = 1 << 22  # times a 16-bit input, it leaves a 40-bit lane room for the bias
 DRAIN_CYCLES = 20
 MULTIPLY_CYCLES = 20
 PIXEL_CYCLES = 12
@@ -71,44 +73,50 @@ def by_multipliers(gains: Array, error_gain: float, least_shift: int) -> Scaling
     return Scaling(shift, multipliers, room, coarsening)
 
 
-def by_shift(peaks: Array, limit: int, shift: int, per_channel: bool) -> Scaling:
-    coarsening = np.maximum(peaks * 2.0**shift / limit, 1.0)
-    return Scaling(shift, coarsening=coarsening if per_channel else coarsening.max())
+@dataclass(frozen=True)
+class Needs:
+    """A layer whose weights are real numbers: steps of the output for one step of the input."""
+
+    weights: Array  # outputs x products
+    importance: Array  # of each output; the sum is 1
+    error_gain: float  # the variance in a sum for each unit of variance in every weight
+    pixels: int
+    input_bits: int
+    output_bits: int
+    per_channel: bool  # whether each output may have its own scale
 
 
-def for_wide_input(exact: Array, limit: int, per_channel: bool) -> Scaling:
-    peaks = np.abs(exact).max(axis=1)
-    shift = floor(log2(limit / (peaks.max() or 1.0)))
-    return by_shift(peaks, limit, min(max(shift, 0), 22), per_channel)
+def weight_limit(input_bits: int, products: int) -> int:
+    return 127 if input_bits == 8 else min(WIDE_WEIGHT_LIMIT, WIDE_WEIGHT_TOTAL // products)
 
 
-def for_narrow_input(
-    exact: Array, error_gain: float, pixels: int, least_shift: int, per_channel: bool, bits: int
-) -> Scaling:
-    """Weigh noise against time: smaller weights round worse, but need fewer drains.
-
-    `exact` is outputs x products, in steps of the output for one step of the input.
-    """
-    sizes = np.abs(exact)
-    peaks, totals, products = sizes.max(axis=1), sizes.sum(axis=1), exact.shape[1]
-    if not peaks.any():
-        return Scaling(max(least_shift, CHEAP_CARRY_SHIFT))
+def choose_scaling(needs: Needs, least_shift: int) -> Scaling:
+    """Weigh noise against time: smaller weights round worse, but need fewer drains."""
+    sizes, products = np.abs(needs.weights), needs.weights.shape[1]
+    totals = sizes.sum(axis=1)
+    # The gain at which each output's largest weight just fits.
+    fitting = sizes.max(axis=1) / weight_limit(needs.input_bits, products)
 
     def drains(scaling: Scaling) -> int:
         worst = float((totals / scaling.gains / scaling.coarsening).max())
-        return int(worst * 128 * 1.1 / LANE_LIMIT)
+        return int(worst * 128 * 1.1 / LANE_LIMIT) if needs.input_bits == 8 else 0
 
     def cost(scaling: Scaling) -> float:
-        noise = np.mean(scaling.coarsening**2 * (1 + error_gain * scaling.gains**2))
+        noise = scaling.coarsening**2 * (1 + needs.error_gain * scaling.gains**2)
         cycles = PIXEL_CYCLES + products + DRAIN_CYCLES * drains(scaling)
         cycles += MULTIPLY_CYCLES * (scaling.multipliers is not None)
-        weight = NOISE_FOR_TIME if pixels >= LEAST_PIXELS_TO_MATTER else 0.1
-        return log(noise) + weight * log(cycles)
+        weight = NOISE_FOR_TIME if needs.pixels >= LEAST_PIXELS_TO_MATTER else 0.1
+        return log((noise * needs.importance).sum()) + weight * log(cycles)
 
-    fullest = floor(log2(127 / peaks.max()))
-    shifts = np.clip([*range(fullest - 2, fullest + 5), CHEAP_CARRY_SHIFT], least_shift, MOST_SHIFT)
-    choices = [by_shift(peaks, 127, int(shift), per_channel) for shift in np.unique(shifts)]
+    def coarsening(gain: float) -> Array:
+        each = np.maximum(fitting / gain, 1.0)
+        return each if needs.per_channel else np.array(each.max())
+
+    shifts = range(least_shift, MOST_SHIFT + 1)
+    choices = [Scaling(shift, coarsening=coarsening(2.0**-shift)) for shift in shifts]
     choices = [each for each in choices if each.shift >= CHEAP_CARRY_SHIFT or not drains(each)]
-    if bits == 8 and peaks.max() > 2.0**-16:
-        choices.append(by_multipliers(peaks / 127, error_gain, least_shift))
+    if needs.input_bits == needs.output_bits == 8 and fitting @ needs.importance > 2.0**-MOST_SHIFT:
+        coarser = coarsening(4 * fitting @ needs.importance if needs.per_channel else fitting.max())
+        multiplied = by_multipliers(fitting / coarser, needs.error_gain, least_shift)
+        choices.append(replace(multiplied, coarsening=multiplied.coarsening * coarser))
     return min(choices, key=cost)
