@@ -68,6 +68,14 @@ class Source:
             node = self.producers.get(node.inputs[0])
         return node if node and node.op in ops else None
 
+    def rectified(self, name: str) -> bool:
+        """Whether a QDQ pair that has no negative values ends here. It may stand for a ReLU."""
+        node = self.producers.get(name)
+        if not node or node.op != "DequantizeLinear":
+            return False
+        zero = self.constants.get(node.input(2), np.zeros((), self.dtypes[node.inputs[0]]))
+        return zero.dtype.kind in "iu" and bool((zero == np.iinfo(zero.dtype).min).any())
+
     def scalar(self, name: str) -> float | None:
         """The value of a constant whose elements are all equal."""
         value = self.constants.get(name)
