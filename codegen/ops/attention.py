@@ -5,7 +5,7 @@ attention_forms.py finds it in a graph.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -16,11 +16,12 @@ from ..kernel import Kernel, Layout, Reach, Shape, round_up
 from ..program import Arithmetic
 from . import rowwise
 from .matrices import Factor, Panel, Stack
-from .rowwise import EXP_RANGE, LOWEST, Division, saturate
+from .rowwise import HIGHEST, LOWEST, Division, Exponential, saturate
 
-COARSEST_EXP_BITS = 7  # scores in steps of 1/8, up to 4,096
-USUAL_SCORE = 128  # steps of 1/256 reach this far, and finer ones gain little
+FINEST = Exponential(136, 18.153)
+USUAL_SCORE = 110  # steps of 1/240 reach this far, and finer ones gain little
 UNCALIBRATED_SCORE = 1000
+LEAST_TOTAL = 2**14  # the weights sum to less only if every score is below the range
 HEADROOM = 4  # over the largest score in calibration
 
 
@@ -43,7 +44,7 @@ class IntegerAttention(Arithmetic):
     key: Panel
     value: Panel
     score_shift: int
-    exp_bits: int
+    exponential: Exponential
     division: Division
     constant_mask: Array | None  # heads or 1 x queries or 1 x keys
     input_mask: InputMask | None
@@ -60,20 +61,16 @@ class IntegerAttention(Arithmetic):
         mask = self.input_mask.lanes(inputs[3]) if self.input_mask else self.constant_mask
         if mask is not None:
             scores = saturate(scores + mask + mask)
-        weights = rowwise.exponential(scores - scores.max(-1, keepdims=True), self.exp_bits)
+        peak = np.maximum(scores.max(-1, keepdims=True), LOWEST + self.exponential.span)
+        weights = self.exponential.apply(scores - peak)
         sums = self.value.product(weights, inputs[2])
         sums = np.broadcast_to(sums, (len(sums), self.query.stack.count, *sums.shape[2:]))
-        return self.division.apply(sums, weights.sum(-1, keepdims=True))
+        return self.division.apply(sums, np.maximum(weights.sum(-1, keepdims=True), LEAST_TOTAL))
 
     def kernel(self, inputs: Sequence[Layout], output: Layout) -> Kernel:
         keys = self.key.columns
-        numbers = self.division.numbers | {
-            "query_zero": self.query.zero,
-            "score_shift": self.score_shift,
-            "exp_bits": self.exp_bits,
-            "exp_floor": -(1 << self.exp_bits),
-            "exp_base": rowwise.EXP_BASE,
-        }
+        numbers = self.division.numbers | self.exponential.numbers
+        numbers |= {"query_zero": self.query.zero, "score_shift": self.score_shift}
         tables = {
             "ceiling": rowwise.ceiling(keys, 16),
             "spare": rowwise.last_vector(keys, 16, 0, 1),
@@ -87,9 +84,9 @@ class IntegerAttention(Arithmetic):
         if self.constant_mask is not None:
             tables["mask"] = rowwise.padded(self.constant_mask)
         scratch = {
+            "staging": self.key.staging_bytes,  # first, since a product writes before its sums
             "line": 2 * round_up(max(self.key.depth, self.value.columns)),
             "scores": 2 * round_up(keys),
-            "staging": self.key.staging_bytes,
             "key": self.key.scratch_bytes,
             "value": self.value.scratch_bytes,
         }
@@ -117,23 +114,23 @@ class Attention(Operator):
     def quantise(self, inputs: Sequence[Operand], output: Encoding) -> tuple[Arithmetic, Encoding]:
         query, key, value = (operand.encoding for operand in inputs[:3])
         queries, keys, values = self.stacks[:3]
-        spare_bits = math.floor(math.log2(2 * EXP_RANGE / self._score_range(inputs)))
-        exp_bits = max(rowwise.FINEST_EXP_BITS + min(spare_bits, 0), COARSEST_EXP_BITS)
-        step = EXP_RANGE / 2**exp_bits
+        gains = queries.scales(query) * keys.scales(key) * self.scale / FINEST.step
+        key_panel, finest_shift = Panel.of(keys, key, gains, query.bits, transposed=True)
+        reach = (self._score_range(inputs) + FINEST.nats) / (HIGHEST * FINEST.step)
+        doublings = min(max(math.ceil(math.log2(reach)), -finest_shift, 0), FINEST.bits)
+        exponential = replace(FINEST, bits=FINEST.bits - doublings)
 
-        gains = queries.scales(query) * keys.scales(key) * self.scale / step
-        key_panel, score_shift = Panel.of(keys, key, gains, query.bits, transposed=True)
         scales = values.scales(value)
         value_panel, exponent = Panel.of(values, value, scales / scales.max(), 16, transposed=False)
-        totals = (2**14, keys.lines << 15)
+        totals = (LEAST_TOTAL, keys.lines << 15)
         arithmetic = IntegerAttention(
             Factor(queries, query.zero),
             key_panel,
             value_panel,
-            min(max(score_shift, 0), rowwise.LONGEST_SHIFT),
-            exp_bits,
+            min(max(finest_shift + doublings, 0), rowwise.LONGEST_SHIFT),
+            exponential,
             Division.of(scales.max() / 2.0**exponent, totals, output),
-            *self._masks(inputs, 2 * step),
+            *self._masks(inputs, 2 * exponential.step),
         )
         return arithmetic, output
 
@@ -147,7 +144,7 @@ class Attention(Operator):
     def _score_range(self, inputs: Sequence[Operand]) -> float:
         """What 16 bits must reach: any score, unless that would make their steps coarse."""
         query, key = (np.abs(operand.encoding.real_range).max() for operand in inputs[:2])
-        bound = float(query * key * self.stacks[0].width * abs(self.scale)) + EXP_RANGE
+        bound = float(query * key * self.stacks[0].width * abs(self.scale))
         if bound <= USUAL_SCORE:
             return bound
         if not len(inputs[0].real):

@@ -14,8 +14,11 @@ from .matrices import place, stacked, stored_order
 from .rowwise import require_short
 
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
-# A mask this low wipes out a float32 score. A query with no other key has no meaningful result.
-WIPING = -1e6
+# A mask this large wipes out a float32 score. A query with no other key has no meaningful result.
+WIPING = 1e6
+# A score that is set this low, such as a scaled -10,000, is taken to hide its key.
+HIDING = -400
+MOST_MASKS = 3
 
 
 @dataclass(frozen=True)
@@ -69,20 +72,17 @@ class Form:
 
         return Match([part.name for part in parts if part.name not in source.constants], build)
 
-    def masked(self, source: Source, mask: Part) -> "Form | None":
-        if mask.name in source.constants:
-            return self.plus(source.constants[mask.name].take(mask.positions))
-        return None if self.input_mask else replace(self, input_mask=mask)
-
     def plus(self, mask: Array) -> "Form":
         before = 0.0 if self.constant_mask is None else self.constant_mask
         return replace(self, constant_mask=mask.astype(np.float64) + before)
 
     @property
     def fault(self) -> str | None:
-        if self.constant_mask is not None and self.input_mask:
+        if self.constant_mask is None:
+            return None
+        if self.input_mask:
             return "it has both a constant mask and one that is not"
-        if self.constant_mask is not None and not (self.constant_mask.max(-1) > WIPING).all():
+        if not (np.abs(self.constant_mask.max(-1)) < WIPING).all():
             return "its mask hides every key from a query"
         return None
 
@@ -150,15 +150,17 @@ def match_spelled_attention(source: Source, node: Node) -> Match | None:
     return form.match(source, node, stacked(source.positions(node.output), batch))
 
 
-def _unmoved(source: Source, part: Part) -> Part:
+def _unmoved(source: Source, part: Part, signed: bool = True) -> Part:
     while node := source.made_by(part.name, "Transpose", *RESHAPES):
+        if signed and source.rectified(part.name):
+            break
         part = part.through(source, node, node.inputs[0])
     return part
 
 
 def _before_softmax(source: Source, weights: Part) -> Part | None:
     """The scores, if each line of the weights is the softmax of a line of them."""
-    weights = _unmoved(source, weights)
+    weights = _unmoved(source, weights, signed=False)
     # PyTorch gives zeros where a mask hides every key, which finite masks never do.
     if guard := source.made_by(weights.name, "Where"):
         test = source.made_by(guard.inputs[0], "IsNaN")
@@ -176,47 +178,47 @@ def _before_softmax(source: Source, weights: Part) -> Part | None:
     return Part(node.inputs[0], weights.positions) if whole and distinct else None
 
 
-def _scores(source: Source, scores: Part, value: Part, depth: int = 4) -> Form | None:
-    """Read scores as a product, with any scales and masks after it."""
-    scores, scale = _unscaled(source, scores)
-    scores = _unmoved(source, scores)
+def _scores(
+    source: Source, scores: Part, value: Part, scale: float = 1.0, masks: int = 0
+) -> Form | None:
+    """Read scores as a product, with any scales and masks after it. `scale` comes after them."""
+    scores, factor = _unscaled(source, scores)
+    scores, scale = _unmoved(source, scores), scale * factor
     node = source.made_by(scores.name, "MatMul", "Add", "Where")
-    if not node or not depth:
+    if not node or masks > MOST_MASKS or source.rectified(scores.name):
         return None
     if node.op == "MatMul":
-        form = _product(source, node, scores.positions, value)
-    else:
-        parts = [scores.through(source, node, name) for name in node.inputs]
-        form = (_added if node.op == "Add" else _chosen)(source, parts, value, depth - 1)
-    if not form or scale == 1:
-        return form
-    if form.input_mask or (form.constant_mask is not None and scale <= 0):
-        return None
-    mask = None if form.constant_mask is None else form.constant_mask * scale
-    return replace(form, scale=form.scale * scale, constant_mask=mask)
+        return _product(source, node, scores.positions, value, scale)
+    parts = [scores.through(source, node, name) for name in node.inputs]
+    return (_added if node.op == "Add" else _chosen)(source, parts, value, scale, masks + 1)
 
 
-def _added(source: Source, parts: list[Part], value: Part, depth: int) -> Form | None:
+def _added(source: Source, parts: list[Part], value: Part, scale: float, masks: int) -> Form | None:
     for scores, mask in (parts, parts[::-1]):
-        if form := _scores(source, scores, value, depth):
-            return form.masked(source, mask)
+        if form := _scores(source, scores, value, scale, masks):
+            if mask.name in source.constants:
+                return form.plus(source.constants[mask.name].take(mask.positions) * scale)
+            return None if form.input_mask or scale != 1 else replace(form, input_mask=mask)
     return None
 
 
-def _chosen(source: Source, parts: list[Part], value: Part, depth: int) -> Form | None:
+def _chosen(
+    source: Source, parts: list[Part], value: Part, scale: float, masks: int
+) -> Form | None:
     condition, *choices = parts
     if condition.name not in source.constants:
         return None
     true = source.constants[condition.name].take(condition.positions)
     for kept, (scores, fill) in ((true, choices), (~true, choices[::-1])):
-        # A fill as low as the usual -10,000 is below any score, so adding it does the same.
-        low = source.scalar(fill.name)
-        if low is not None and low < -9000 and (form := _scores(source, scores, value, depth)):
+        hides = (source.scalar(fill.name) or 0) * scale < HIDING
+        if hides and (form := _scores(source, scores, value, scale, masks)):
             return form.plus(np.where(kept, 0, -np.inf))
     return None
 
 
-def _product(source: Source, node: Node, positions: Array, value: Part) -> Form | None:
+def _product(
+    source: Source, node: Node, positions: Array, value: Part, scale: float
+) -> Form | None:
     """Q and K, if either side of the product goes with the lines and the other with the keys."""
     if any(len(source.shapes[name]) < 2 for name in node.inputs):
         return None
@@ -230,14 +232,15 @@ def _product(source: Source, node: Node, positions: Array, value: Part) -> Form 
         if (q_at == q_at[:, :, :1]).all() and (k_at == k_at[:, :1]).all():
             query, first = _unscaled(source, Part(q_name, queries[matrix[:, 0, :1], q_at[:, :, 0]]))
             key, second = _unscaled(source, Part(k_name, keys[matrix[:, 0, :1], k_at[:, 0]]))
-            return Form(query, key, value, first * second)
+            return Form(query, key, value, scale * first * second)
     return None
 
 
 def _unscaled(source: Source, part: Part) -> tuple[Part, float]:
     """The elements before they were multiplied by a number, and that number."""
     earlier = _unmoved(source, part)
-    if node := source.made_by(earlier.name, "Mul", "Div"):
+    node = source.made_by(earlier.name, "Mul", "Div")
+    if node and not source.rectified(earlier.name):
         for name, other in [node.inputs, node.inputs[::-1]][: 1 + (node.op == "Mul")]:
             number = source.scalar(other)
             if number and math.isfinite(number):

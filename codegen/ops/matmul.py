@@ -9,7 +9,7 @@ import numpy as np
 from ..builder import Builder
 from ..encoding import Array, Encoding
 from ..graph import Operand, Operator
-from ..kernel import Kernel, Layout, Reach, Shape
+from ..kernel import Kernel, Layout, Reach, Shape, round_up
 from ..matching import Match, matches
 from ..program import Arithmetic
 from ..source import Node, Source
@@ -33,11 +33,8 @@ def match_matmul(source: Source, node: Node) -> Match | None:
         positions = source.positions(node.output).reshape(*left.shape[:2], -1)
         order = stored_order(builder, first, left)
         transposed = _runs_down_columns(builder, second, right)
-        values, stacks = zip(
-            place(builder, first, left[:, order]),
-            place(builder, second, right.swapaxes(1, 2) if transposed else right),
-            strict=True,
-        )
+        sides = [(first, left[:, order]), (second, right.swapaxes(1, 2) if transposed else right)]
+        values, stacks = zip(*(place(builder, *side) for side in sides), strict=True)
         output = builder.result(node.output, positions[:, order])
         builder.add(MatMul(node.name, list(values), output, stacks, transposed))
 
@@ -69,7 +66,7 @@ class IntegerMatMul(Arithmetic):
         }
         tables = {"right_multipliers": rowwise.padded(self.right.multipliers)}
         scratch = {
-            "line": 2 * rowwise.round_up(self.right.depth),
+            "line": 2 * round_up(self.right.depth),
             "sums": 2 * output.pitch,
             "staging": self.right.staging_bytes,
             "right": self.right.scratch_bytes,

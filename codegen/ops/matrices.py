@@ -115,10 +115,12 @@ class Panel(Factor):
     ) -> tuple[Self, int]:
         """A panel whose lanes are 2**n * gains * (stored - zero), and n. No sum can saturate."""
         depth = stack.width if transposed else stack.lines
-        sum_bits = depth.bit_length() + magnitude_bits(left_bits) + 15
-        shift = magnitude_bits(encoding.bits) + max(sum_bits - LONGEST_SHIFT, 0)
         exponent = 15 - math.frexp(np.abs(gains).max())[1]
         multipliers = np.rint(np.ldexp(gains, exponent)).clip(-HIGHEST, HIGHEST).astype(np.int16)
+        sum_bits = depth.bit_length() + magnitude_bits(left_bits) + 15
+        shift = magnitude_bits(encoding.bits) + max(sum_bits - LONGEST_SHIFT, 0)
+        if multipliers.min() >= 0 and multipliers.max() <= 2**14:
+            shift -= 1  # so that a gain of 1 loses nothing
         return cls(stack, encoding.zero, multipliers, shift, transposed), exponent - shift
 
     @property

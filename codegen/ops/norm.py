@@ -18,6 +18,8 @@ from . import rowwise
 from .rowwise import HIGHEST, LOWEST, high_scale, saturate
 
 MOST_EPSILON = 2**51
+# In 128ths, a parabola a - x (b - c x) that is within 3% of 1 / sqrt(x) from 1/4 to 1.
+ROOT_SEED = (342, 421, 210)
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,16 @@ def match_group_norm(source: Source, node: Node) -> Match:
     return replace(formula, gain=gain, bias=bias).match(source, node, range(1, len(shape)), groups)
 
 
+def inverse_root(leading: Array) -> Array:
+    """Just under 2**30 / sqrt(leading), for 2**30 <= leading < 2**32, by two of Newton's steps."""
+    x = leading.astype(np.uint64)
+    a, b, c = (coefficient << 23 for coefficient in ROOT_SEED)
+    inverse = a - (x * (b - (x * c >> 32)) >> 32)
+    for _ in range(2):
+        inverse = inverse * ((3 << 28) - ((x * inverse >> 32) * inverse >> 32)) >> 32 << 3
+    return np.asarray(inverse >> 16, np.int64)
+
+
 @dataclass(frozen=True)
 class IntegerNorm(Arithmetic):
     centre: int | None  # None for each row's mean
@@ -100,11 +112,8 @@ class IntegerNorm(Arithmetic):
         lanes -= mean if self.centre is None else self.centre
         energy = np.einsum("...c,...c", lanes, lanes)[..., None] + self.epsilon
         pairs = (rowwise.bit_length(energy) + 1) // 2
-        leading = np.ldexp(energy, 32 - 2 * pairs).astype(np.int64)
-        root = (leading >> 17) + 23000
-        for _ in range(2):
-            root = (root + leading // root) >> 1
-        normal = saturate(lanes * ((2**30 - 1) // root), 14 + pairs - self.precision)
+        inverse = inverse_root(np.ldexp(energy, 32 - 2 * pairs).astype(np.int64))
+        normal = saturate(lanes * inverse, 14 + pairs - self.precision)
         scaled = saturate(normal * self.gain + self.bias.astype(np.int64) * self.unit, self.shift)
         return rowwise.narrow(scaled.clip(self.low, self.high), self.bits)
 
@@ -116,8 +125,9 @@ class IntegerNorm(Arithmetic):
     def kernel(self, inputs: Sequence[Layout], output: Layout) -> Kernel:
         numbers = {
             "centre": self.centre or 0,
-            "epsilon_low": (self.epsilon + 2**31) % 2**32 - 2**31,
+            "epsilon_low": self.epsilon % 2**32,
             "epsilon_high": self.epsilon >> 32,
+            **{f"seed_{name}": seed << 23 for name, seed in zip("abc", ROOT_SEED, strict=True)},
             **rowwise.fields_of(self, "precision", "unit", "shift", "low", "high"),
         }
         tables = {

@@ -154,6 +154,8 @@ def _expand(
     first, last = operands[0], operands[-1]
     if not first or not last:
         return None
+    if source.rectified(name) and any(powers[0] or powers[1] for powers in (*first, *last)):
+        return None
     if node.op in ("Sub", "Neg"):
         last = {powers: -factor for powers, factor in last.items()}
     elif node.op in ("Div", "Reciprocal"):

@@ -18,9 +18,7 @@ from ..matching import Unsupported
 LOWEST, HIGHEST = -32768, 32767
 LONGEST_ROW = 32767  # so that a row's sum fits 32 bits, and an index 16
 LONGEST_SHIFT = 39  # the accumulators have 40 bits
-EXP_RANGE = 16  # exp(x) is 0 from x = -16 down
-EXP_BASE = 16383  # the quadratic's least value, just under a half
-FINEST_EXP_BITS = 14
+FINEST_EXP_BITS = 7
 
 
 def require_short(length: int) -> None:
@@ -69,14 +67,38 @@ def fixed_point(ratio: float) -> tuple[int, int]:
     return min(round(ratio * 2**shift), HIGHEST), shift
 
 
-def exponential(lanes: Array, bits: int) -> Array:
-    """32768 * exp(x), where x = lanes * 16 / 2**bits <= 0: a quadratic in x / 16, squared 4 times."""
-    rise = np.maximum(lanes, -(1 << bits)).astype(np.int32) + (1 << bits)
-    power = (rise * rise >> (2 * bits - 14)) + EXP_BASE
-    for _ in range(4):
-        power *= power
-        power >>= 15
-    return np.asarray(power, np.int64)
+@dataclass(frozen=True)
+class Exponential:
+    """32768 * exp(x) for x <= 0, as a parabola that is squared four times.
+
+    The parabola rises by rise**2 from its lowest point, at x = -nats, to 32767. Those two numbers
+    are fitted to the error of a whole softmax; Taylor's 128 and 16 lose 20 dB on long rows.
+    """
+
+    rise: int
+    nats: float
+    bits: int = FINEST_EXP_BITS  # each one fewer doubles the step of x
+
+    @property
+    def span(self) -> int:
+        return self.rise << self.bits
+
+    @property
+    def step(self) -> float:
+        return self.nats / self.span
+
+    def apply(self, lanes: Array) -> Array:
+        above = np.maximum(lanes, -self.span).astype(np.int32) + self.span
+        power = (above * above >> 2 * self.bits) + HIGHEST - self.rise**2
+        for _ in range(4):
+            power *= power
+            power >>= 15
+        return np.asarray(power, np.int64)
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        base = HIGHEST - self.rise**2
+        return {"exp_floor": -self.span, "exp_shift": 2 * self.bits, "exp_base": base}
 
 
 @dataclass(frozen=True)
@@ -150,7 +172,7 @@ def row_kernel(
     scratch: Mapping[str, int],
 ) -> Kernel:
     """A kernel with named numbers and tables as its constants, and named areas of scratch bytes."""
-    constants = np.array(list(numbers.values()), "<i4").tobytes()
+    constants = np.array(list(numbers.values()), np.int64).astype("<u4").tobytes()
     at = {name: 4 * index for index, name in enumerate(numbers)}
     for name, table in tables.items():
         at[name] = round_up(len(constants))

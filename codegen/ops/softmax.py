@@ -14,8 +14,9 @@ from ..matching import Match, matches
 from ..program import Arithmetic
 from ..source import Node, Source
 from . import rowwise
-from .rowwise import Division, fixed_point, high, high_scale, saturate
+from .rowwise import Division, Exponential, fixed_point, high, high_scale, saturate
 
+EXPONENTIAL = Exponential(132, 17.05)  # fitted for results that are squared once more
 LOG_BITS = 14  # after the point
 
 
@@ -42,23 +43,17 @@ class Roots:
 
     @classmethod
     def of(cls, encoding: Encoding) -> "Roots":
-        step = rowwise.EXP_RANGE / 2**rowwise.FINEST_EXP_BITS
-        return cls(*fixed_point(float(high_scale(encoding)) / 2 / step))
+        return cls(*fixed_point(float(high_scale(encoding)) / 2 / EXPONENTIAL.step))
 
     def squares(self, below_largest: Array) -> tuple[Array, Array]:
         """2**30 * exp(x - max), and each row's sum over 2**15."""
         exponents = saturate(below_largest * self.multiplier, self.shift)
-        squares = rowwise.exponential(exponents, rowwise.FINEST_EXP_BITS) ** 2
+        squares = EXPONENTIAL.apply(exponents) ** 2
         return squares, squares.sum(-1, keepdims=True) >> 15
 
     def kernel(self, kind: str, layout: Layout, numbers: dict[str, int]) -> Kernel:
         length = layout.shape.channels
-        own = {
-            "root_multiplier": self.multiplier,
-            "root_shift": self.shift,
-            "exp_floor": -(1 << rowwise.FINEST_EXP_BITS),
-            "exp_base": rowwise.EXP_BASE,
-        }
+        own = {"root_multiplier": self.multiplier, "root_shift": self.shift} | EXPONENTIAL.numbers
         tables = {
             "ceiling": rowwise.ceiling(length, layout.bits),
             "used": rowwise.last_vector(length, 16, -1, 0),

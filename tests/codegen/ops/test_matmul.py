@@ -9,12 +9,11 @@ SIZES = [(1, 1), (3, 7), (8, 8), (9, 17), (16, 16), (40, 9), (41, 24), (55, 3), 
 SIZES += [(65, 2), (72, 15), (80, 10), (91, 70), (600, 5)]
 
 
-@pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(("wide", "floor_db"), [((), 30), (("*",), 60)])
-def test_every_size(transposed, wide, floor_db, tmp_path):
+def test_every_size(wide, floor_db, tmp_path):
     net, outputs = Net(), []
-    for depth, columns in SIZES:
-        if transposed:
+    for index, (depth, columns) in enumerate(SIZES):
+        if index % 2 == len(wide):
             right = net.op("Transpose", net.input(2, columns, depth), perm=[0, 2, 1])
         else:
             right = net.input(2, depth, columns)

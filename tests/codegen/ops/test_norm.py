@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from liteemg.codegen.ops.norm import IntegerNorm
+from liteemg.codegen.ops.norm import IntegerNorm, inverse_root
 from liteemg.common.errors import InputError
 from support.checking import build_model, check_model
 from support.models import Net
@@ -39,24 +39,32 @@ def test_the_longest_row_overflows_nothing(wide, tmp_path):
     check_model(net.model(*outputs), tmp_path, [positive], 40, wide=wide, ranges="minmax")
 
 
-@pytest.mark.parametrize(("spread", "epsilon"), [(1e-7, 1), (1e-3, 1e-5), (1e4, 0)])
-def test_epsilon_of_any_weight(spread, epsilon, tmp_path):
-    net = Net()
-    y = net.op(
-        "LayerNormalization", net.input(2, 3, 20), affine(3, 20)[0], axis=1, epsilon=epsilon * 1.0
-    )
-    x = np.random.default_rng(0).normal(0, spread, (32, 2, 3, 20)).astype(np.float32)
-    check_model(net.model(y), tmp_path, [x], 60, wide=("*",), ranges="minmax")
+def test_epsilon_of_any_weight(tmp_path):
+    net, random, outputs, samples = Net(), np.random.default_rng(0), [], []
+    for spread, epsilon in [(1e-7, 1.0), (1e-3, 1e-5), (1e4, 0.0)]:
+        x, gain = net.input(2, 3, 20), affine(3, 20)[0]
+        outputs.append(net.op("LayerNormalization", x, gain, axis=1, epsilon=epsilon))
+        samples.append(random.normal(0, spread, (32, 2, 3, 20)).astype(np.float32))
+    check_model(net.model(*outputs), tmp_path, samples, 60, wide=("*",), ranges="minmax")
 
 
-@pytest.mark.parametrize("clamp", [(), (0.0,), (-0.5, 1.0)])
-def test_between_convolutions_with_a_clamp(clamp, tmp_path):
-    net, random = Net(), np.random.default_rng(0)
+def test_between_convolutions_with_clamps(tmp_path):
+    net, random, outputs = Net(), np.random.default_rng(0), []
     x = net.op("Conv", net.input(1, 4, 18, 17), random.normal(size=(20, 4, 3, 3)), pads=[1] * 4)
-    y = net.op("LayerNormalization", net.op("Transpose", x, perm=[0, 2, 3, 1]), *affine(20))
-    y = net.op("Transpose", net.op("Clip", y, *clamp) if clamp else y, perm=[0, 3, 1, 2])
-    y = net.op("Conv", y, random.normal(size=(3, 20, 3, 3)), pads=[1] * 4)
-    check_model(net.model(y), tmp_path, min_sqnr_db=28, cores=2)
+    x = net.op("Transpose", x, perm=[0, 2, 3, 1])
+    for clamp in [(), (0.0,), (-0.5, 1.0)]:
+        y = net.op("LayerNormalization", x, *affine(20), epsilon=1.0 + len(clamp))
+        y = net.op("Transpose", net.op("Clip", y, *clamp) if clamp else y, perm=[0, 3, 1, 2])
+        outputs.append(net.op("Conv", y, random.normal(size=(3, 20, 3, 3)), pads=[1] * 4))
+    check_model(net.model(*outputs), tmp_path, min_sqnr_db=28, cores=2)
+
+
+def test_the_inverse_root_is_good_to_its_last_bit():
+    ends = [np.arange(2**30, 2**30 + 10**5), np.arange(2**32 - 10**5, 2**32)]
+    leading = np.concatenate([*ends, np.arange(2**30, 2**32, 9973)])
+    found = inverse_root(leading)
+    shortfall = 2**30 / np.sqrt(leading) - found
+    assert shortfall.min() > -0.01 and shortfall.max() < 1.1 and found.max() <= 32767
 
 
 def test_instance_and_group_normalisation(tmp_path):

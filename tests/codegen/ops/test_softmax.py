@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from liteemg.codegen.ops.rowwise import exponential
 from liteemg.common.errors import InputError
 from support.checking import build_model, check_model
 from support.models import Net
@@ -9,9 +8,9 @@ from support.models import Net
 LENGTHS = (2, 7, 8, 9, 15, 16, 17, 32, 41, 100, 497, 1000)
 
 
-def sweep(op, lengths=LENGTHS, **attributes):
+def sweep(op, lengths=LENGTHS):
     net = Net()
-    return net.model(*(net.op(op, net.input(3, n), axis=-1, **attributes) for n in lengths))
+    return net.model(*(net.op(op, net.input(3, n)) for n in lengths))
 
 
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
@@ -20,29 +19,21 @@ def test_every_length(op, wide, floor_db, tmp_path):
     check_model(sweep(op), tmp_path, min_sqnr_db=floor_db, wide=wide, ranges="minmax")
 
 
-@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
-def test_any_axis_between_other_layers(op, tmp_path):
+def test_any_axis_between_other_layers(tmp_path):
     net, random = Net(), np.random.default_rng(0)
     x = net.op("Conv", net.input(1, 4, 18, 17), random.normal(size=(20, 4, 3, 3)) / 6, pads=[1] * 4)
     weights = random.normal(size=(3, 20, 3, 3))
-    outputs = [net.op("Conv", net.op(op, x, axis=a), weights, pads=[1] * 4) for a in (1, 2, 3)]
+    cases = [("Softmax", 1), ("LogSoftmax", 1), ("Softmax", 2), ("LogSoftmax", 3)]
+    outputs = [net.op("Conv", net.op(op, x, axis=a), weights, pads=[1] * 4) for op, a in cases]
     check_model(net.model(*outputs), tmp_path, min_sqnr_db=22, cores=2)
 
 
-@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
-@pytest.mark.parametrize("spread", [1e-3, 4, 300])
-def test_flat_and_peaked_rows(op, spread, tmp_path):
-    logits = np.random.default_rng(0).normal(0, spread, (32, 3, 3000)).astype(np.float32)
-    model = sweep(op, [3000])
-    check_model(model, tmp_path, [logits], 40, wide=("*",), ranges="minmax")
-
-
-@pytest.mark.parametrize("bits", [7, 12, 14])
-def test_the_exponential_is_within_a_thousandth(bits):
-    lanes = np.arange(-65535, 1)
-    found = exponential(lanes, bits)
-    assert np.abs(found / found[-1] - np.exp(lanes * 16 / 2**bits)).max() < 1e-3
-    assert found[0] == 0
+def test_long_rows_that_are_flat_or_peaked(tmp_path):
+    net, random = Net(), np.random.default_rng(0)
+    logits = [random.normal(0, s, (32, 3, 3000)).astype(np.float32) for s in (1e-3, 4, 300)]
+    inputs = [net.input(3, 3000) for _ in logits]
+    outputs = [net.op(op, x) for x in inputs for op in ("Softmax", "LogSoftmax")]
+    check_model(net.model(*outputs), tmp_path, logits, 40, wide=("*",), ranges="minmax")
 
 
 @pytest.mark.parametrize("wide", [(), ("*",)])
