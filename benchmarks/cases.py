@@ -47,7 +47,7 @@ def case(name: str) -> Case | None:
 
 @cache
 def build_of(found: Case, options: Options) -> Build:
-    folder = WORK / f"{found.name}-{options.cores}-{options.sram_kb:g}"
+    folder = WORK / f"{found.name}-{options.cores}-{options.sram_bytes}"
     return compile_model(found.model, folder, found.calibration, options)
 
 

@@ -18,7 +18,7 @@ class Target:
     most_ms: float = inf
     most_kb: float = 250
     cores: int = 1
-    sram_kb: float = 250
+    sram_kb: float | None = None
     through: str = ""  # time only the layers up to the last whose kernel starts with this
 
 

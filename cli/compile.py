@@ -22,7 +22,10 @@ def compile_command(
     ] = None,
     board: Annotated[str, typer.Option(help="A profile's name, or a TOML file.")] = Options.board,
     cores: Annotated[int, typer.Option(help="1, or 2 on a qualified board.")] = Options.cores,
-    sram: Annotated[float, typer.Option(help="The internal SRAM budget, in KB.")] = Options.sram_kb,
+    sram: Annotated[
+        float | None,
+        typer.Option(help="KB of internal SRAM to spend. [default: what pays well, up to 250]"),
+    ] = None,
     name: Annotated[str, typer.Option(help="The prefix of the C symbols.")] = Options.name,
     preload: Annotated[bool, typer.Option(help="Fetch weights ahead of use.")] = Options.preload,
     wide: Annotated[

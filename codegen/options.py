@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from liteemg.common.errors import InputError
 
+DEFAULT_SRAM_KB, MOST_SRAM_KB = 250, 320
 RANGE_METHODS = ("robust", "minmax")
 
 
@@ -13,7 +14,8 @@ class Options:
     name: str = "model"  # the prefix of every C symbol and file
     board: str = "n16r8"  # a profile's name, or the path of a TOML file
     cores: int = 1
-    sram_kb: float = 250  # of 1,024 bytes
+    # Of 1,024 bytes. Without one the budget is 250, and the plan takes only what pays well.
+    sram_kb: float | None = None
     preload: bool = True  # fetch weights into the cache in the background
     wide: tuple[str, ...] = ()  # tensors or layers whose output gets 16 bits; patterns work
     ranges: str = "robust"  # how calibration chooses each tensor's range
@@ -28,7 +30,15 @@ class Options:
             raise InputError("the name 'liteemg' belongs to the shared header; choose another")
         if self.cores not in (1, 2):
             raise InputError(f"the ESP32-S3 has two cores; ask for 1 or 2, not {self.cores}")
-        if not 0 < self.sram_kb <= 320:
-            raise InputError(f"an SRAM budget of {self.sram_kb:g} KB is not within 0 to 320")
+        if self.sram_kb is not None and not 0 < self.sram_kb <= MOST_SRAM_KB:
+            raise InputError(f"--sram is above 0 and at most {MOST_SRAM_KB}, not {self.sram_kb:g}")
         if self.ranges not in RANGE_METHODS:
             raise InputError(f"ranges are {' or '.join(RANGE_METHODS)}, not {self.ranges!r}")
+
+    @property
+    def sram_bytes(self) -> int:
+        return int((self.sram_kb or DEFAULT_SRAM_KB) * 1024)
+
+    @property
+    def frugal(self) -> bool:
+        return self.sram_kb is None

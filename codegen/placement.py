@@ -8,6 +8,7 @@ from .bind import Bound
 from .boards import Board
 from .functions import Function
 from .kernel import round_up
+from .options import Options
 
 # SRAM goes to constants only where each KB saves this share of the run.
 WORTH_A_KB = 0.0002
@@ -58,13 +59,12 @@ def place(
     strips: Mapping[int, int],
     board: Board,
     room: Room,
-    cores: int,
-    preload: bool,
+    options: Options,
 ) -> Placement:
     """`strips` has the number of times that each layer's constants are fetched."""
-    layers = range(len(functions))
+    layers, preload = range(len(functions)), options.preload
     sizes = [bound.payload_bytes(index) for index in layers]
-    computing = [cycles / cores for cycles in bound.cycles]
+    computing = [cycles / options.cores for cycles in bound.cycles]
     line_cycles = {Region.FLASH: board.flash_line_cycles, Region.PSRAM: board.psram_line_cycles}
 
     def fetching(index: int, region: Region, size: int | None = None) -> float:
@@ -111,7 +111,8 @@ def place(
         resident = (
             size for size, at in zip(sizes, placement.regions, strict=True) if at is Region.SRAM
         )
-        if CODE_CYCLES_PER_BYTE / cycles > WORTH_CODE / (room.arena_bytes + sum(resident)):
+        worth = WORTH_CODE / (room.arena_bytes + sum(resident))
+        if CODE_CYCLES_PER_BYTE / cycles > (worth if options.frugal else WORTH_A_KB / 1024):
             return cycles, with_sram(regions, with_code=True)[1]
         return cycles, placement
 

@@ -20,6 +20,7 @@ PSRAM_RESERVE = 128 * 1024  # for the application, beside the model's inputs and
 ENGINE_CODE_BYTES = 1792  # at most
 # Half the arena is worth this share of the run, but never more than a fifth of a millisecond.
 FRUGAL_SLOWDOWN, FRUGAL_MOST_CYCLES = 0.05, 48_000
+LAVISH_SLOWDOWN = 0.01  # with a budget given; the rest of it can then hold weights
 FRUGAL_STEP = 0.9
 FRUGAL_FLOOR_BYTES = 8192  # less is not worth saving
 LEAST_REUSE_TO_STAGE = 8  # multiplications by each weight
@@ -65,8 +66,8 @@ class Plan:
 def plan_memory(
     bound: Bound, functions: Sequence[Function], board: Board, options: Options
 ) -> Plan:
-    budget = int(options.sram_kb * 1024) - MARK_BYTES
-    allocation = _fit(bound, board, options.cores, budget)
+    budget = options.sram_bytes - MARK_BYTES
+    allocation = _fit(bound, board, options, budget)
     staged: frozenset[int] = frozenset()
     if options.preload:
         allocation, staged = _stage(bound, board, allocation, budget)
@@ -80,7 +81,7 @@ def plan_memory(
         psram_bytes=board.psram_bytes - allocation.size(Region.PSRAM) - reserve,
         engine_bytes=engine_bytes(bound, allocation.schedule),
     )
-    placement = place(bound, functions, strips, board, room, options.cores, options.preload)
+    placement = place(bound, functions, strips, board, room, options)
     staged = frozenset(index for index in staged if placement.regions[index] is not Region.SRAM)
     plan = Plan(bound, functions, board, options, allocation, staged, placement)
     if (blob_bytes := sum(plan.constant_bytes.values())) > board.flash_bytes:
@@ -98,14 +99,14 @@ def engine_bytes(bound: Bound, schedule: Schedule) -> int:
     return ENGINE_CODE_BYTES + len(bound.kernels) * (56 + 4 * inputs) + steps * (40 + 4 * inputs)
 
 
-def _fit(bound: Bound, board: Board, cores: int, budget: int) -> Allocation:
+def _fit(bound: Bound, board: Board, options: Options, budget: int) -> Allocation:
     """Keep every activation in SRAM if any schedule can; otherwise move the largest to PSRAM."""
     sizes = {tensor: bound.buffer_bytes(tensor) for tensor in bound.activations}
     spill_above = inf
     while True:
         spilled = frozenset(tensor for tensor, size in sizes.items() if size > spill_above)
-        scheduler = Scheduler(bound, board, cores, spilled)
-        allocation = _most_frugal(bound, scheduler, budget)
+        scheduler = Scheduler(bound, board, options.cores, spilled)
+        allocation = _best_value(bound, scheduler, budget, options.frugal)
         if allocation.size(Region.PSRAM) > board.psram_bytes:
             needed = allocation.size(Region.PSRAM) / 2**20
             raise InputError(
@@ -123,10 +124,11 @@ def _fit(bound: Bound, board: Board, cores: int, budget: int) -> Allocation:
         spill_above = 0.7 * max(size for tensor, size in sizes.items() if tensor not in spilled)
 
 
-def _most_frugal(bound: Bound, scheduler: Scheduler, budget: int) -> Allocation:
+def _best_value(bound: Bound, scheduler: Scheduler, budget: int, frugal: bool) -> Allocation:
     """The smallest arena that is nearly as fast as any in the budget, or else the smallest."""
     least = scheduler.least_bytes()
     limit = max(budget, least)
+    exchange = log2(1 + (FRUGAL_SLOWDOWN if frugal else LAVISH_SLOWDOWN))
     best, least_price, slowest = None, inf, inf
     while True:
         schedule = scheduler.fastest(limit)
@@ -135,9 +137,10 @@ def _most_frugal(bound: Bound, scheduler: Scheduler, budget: int) -> Allocation:
         allocation = allocate(bound, schedule, {})
         size = allocation.size(Region.SRAM)
         cycles = sum(bound.cycles) + schedule.extra_cycles
-        price = log2(cycles) + log2(1 + FRUGAL_SLOWDOWN) * log2(size + FRUGAL_FLOOR_BYTES)
+        price = log2(cycles) + exchange * log2(size + FRUGAL_FLOOR_BYTES)
         if size <= budget and price < least_price:
-            best, least_price = allocation, price
+            exchange = log2(1 + (FRUGAL_SLOWDOWN if frugal else LAVISH_SLOWDOWN))
+    best, least_price = allocation, price
             slowest = min(slowest, schedule.extra_cycles + FRUGAL_MOST_CYCLES)
         if schedule.sram_bytes <= least:
             return best or allocation

@@ -17,7 +17,7 @@ POOR_NOISE = 10 ** (-22 / 10)  # a tensor that 8 bits leave this noisy gets 16, 
 POOR_INPUT_NOISE = 10 ** (-28 / 10)  # a first layer is cheap, and its noise reaches all others
 SPARE_TIME = 0.02  # the share of the run that may go on widening the others
 MOST_SPARE_ELEMENTS = 4096
-CYCLES_PER_WIDE_ELEMENT = 0.5
+CYCLES_PER_WIDE_ELEMENT = 1.5
 
 
 @dataclass

@@ -87,7 +87,7 @@ def test_weights_behind_the_cache(tmp_path, options):
 
 @pytest.mark.parametrize("cores", [1, 2])
 def test_the_linker_uses_no_more_sram_than_the_plan_says(tmp_path, cores):
-    build, _ = build_model(residual_network(2), tmp_path, cores=cores)
+    build, _ = build_model(residual_network(2), tmp_path, cores=cores, sram_kb=200)
     with build_for_simulator(build, tmp_path).open("rb") as file:
         symbols = list(ELFFile(file).get_section_by_name(".symtab").iter_symbols())
     engine = (build.source_folder / "model.c").read_text()
