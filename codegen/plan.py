@@ -139,8 +139,7 @@ def _best_value(bound: Bound, scheduler: Scheduler, budget: int, frugal: bool) -
         cycles = sum(bound.cycles) + schedule.extra_cycles
         price = log2(cycles) + exchange * log2(size + FRUGAL_FLOOR_BYTES)
         if size <= budget and price < least_price:
-            exchange = log2(1 + (FRUGAL_SLOWDOWN if frugal else LAVISH_SLOWDOWN))
-    best, least_price = allocation, price
+            best, least_price = allocation, price
             slowest = min(slowest, schedule.extra_cycles + FRUGAL_MOST_CYCLES)
         if schedule.sram_bytes <= least:
             return best or allocation
