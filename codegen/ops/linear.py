@@ -110,6 +110,9 @@ class Linear(Rescaled):
         )
         return WeightedSum(one_row(self), rescale), output
 
+    def widening_cycles(self) -> int:
+        return self.output.shape.size // 2
+
     def output_range(self, inputs: Sequence[Encoding]) -> tuple[float, float]:
         ends = np.array([x.real_range for x in inputs]) * np.array(self.weights)[:, None]
         return self.rescaled_range(ends.min(axis=1).sum(), ends.max(axis=1).sum())

@@ -49,7 +49,7 @@ def _spans(node: Node, sizes: Sequence[int], counts: Sequence[int]) -> list[tupl
         indices = span.indices(size)[:count]
         inside = (indices >= 0) & (indices < size)
         if not inside.any(axis=1).all():
-            raise Unsupported("a window holds only padding; if ceil_mode made it, use opset 22")
+            raise Unsupported("one of its windows holds only padding")
         counted = indices < size + after if node.attributes.get("count_include_pad") else inside
         found.append((span, counted.sum(axis=1)))
     return found + [(Span(), np.ones(1, int))] * (2 - rank)

@@ -108,7 +108,7 @@ def test_sums_at_the_limit_of_byte_lanes(tmp_path):
         ({"kernel_shape": [2, 2, 2]}, "two spatial axes"),
         ({"kernel_shape": [1], "strides": [4], "auto_pad": "SAME_UPPER"}, "auto_pad"),
         ({"kernel_shape": [3], "dilations": [2], "auto_pad": "SAME_UPPER"}, "auto_pad"),
-        ({"kernel_shape": [2], "strides": [4], "ceil_mode": 1}, "only padding"),
+        ({"kernel_shape": [2], "dilations": [13], "pads": [1, 1]}, "only padding"),
     ],
 )
 def test_refusals(tmp_path, window, reason):

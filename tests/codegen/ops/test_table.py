@@ -103,7 +103,7 @@ def test_steep_functions_are_right_at_every_input(function, output_range, bits):
     with np.errstate(all="ignore"):
         operand = Operand(encoding, every, every)
         table, _ = Function("f", [value], value, function).quantise([operand], output)
-        real = function(every * encoding.scale)
+        real = function(every * encoding.scale).clip(*output.real_range)
     defined = ~np.isnan(real)
     error = table.reference(every)[defined].astype(int) - output.quantise(real[defined])
     assert np.abs(error).max() <= (1 if bits == 8 else 2)
