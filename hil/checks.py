@@ -8,15 +8,15 @@ from liteemg.codegen.build import Manifest
 from . import metrics
 from .evaluation import Evaluation, Outputs
 from .limits import DEFAULT_MIN_AGREEMENT, FEWEST_DECISIONS, Limits
-from .report import Check
+from .report import Check, counted
 from .trials import Trials
 
 
 def exactness_check(manifest: Manifest, trials: Trials) -> Check:
     layers = manifest.program.layers
-    detail = f"{len(layers)} layers equal the integer reference on {len(trials.outputs)} inputs"
+    detail = f"every layer equals the integer reference on {counted(len(trials.outputs), 'input')}"
     if tolerance := max(layer.arithmetic.tolerance for layer in layers):
-        detail += f", float stages to within {tolerance} step{'s' * (tolerance > 1)}"
+        detail += f", float stages to within {counted(tolerance, 'step')}"
     return Check("bit-exact", not trials.problem, trials.problem or detail)
 
 
@@ -27,8 +27,8 @@ def sqnr_check(name: str, what: str, sqnr_db: float, limits: Limits) -> Check:
 
 def latency_check(slowest_ms: float, trials: Trials, max_ms: float) -> Check:
     detail = (
-        f"the slowest of {len(trials.cycles)} runs took {slowest_ms:.3f} ms, {trials.timing}; "
-        f"the budget is {max_ms:g} ms"
+        f"the slowest of {counted(len(trials.cycles), 'run')} took {slowest_ms:.3f} ms, "
+        f"{trials.timing}; the budget is {max_ms:g} ms"
     )
     return Check("latency", slowest_ms <= max_ms, detail)
 

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from liteemg.codegen.build import Build
 from liteemg.codegen.encoding import FLOAT_BITS, Array, Encoding
+from liteemg.codegen.ops.conv_operator import Convolution
 from liteemg.codegen.samples import Samples
 
 from . import metrics
 from .evaluation import Outputs, Progress, in_batches, pick, quantise_inputs
 from .targets import work
 from .twin import Probe, Twin, scatter
+
+Drifts: TypeAlias = dict[int, Array]  # by tensor, the mean error of each channel
 
 _WORK_FOR_STATISTICS = 40_000_000_000
 _WORK_FOR_ISOLATION = 100_000_000_000
@@ -26,6 +30,7 @@ class LayerError:
     name: str
     kernel: str
     bits: int
+    can_widen: bool  # it has 8 bits, and the file does not fix them
     sqnr_db: float  # of the tensor, with every error before it
     clipped: float  # the share of its float values that its encoding cannot hold
     alone_sqnr_db: float  # of the model's output, if nothing else were in integers
@@ -69,14 +74,21 @@ def layer_errors(
     traced = spaced(_WORK_FOR_STATISTICS // cost, _MOST_TRACED)
     isolated = spaced(_WORK_FOR_ISOLATION // (cost * len(twin.values)), _MOST_ISOLATED)
 
-    def statistics(batch: Samples) -> Array:
-        return np.array([_sums(a, b, twin.encoding(t)) for t, a, b in _pairs(twin, probe, batch)])
+    def statistics(batch: Samples) -> list[Array]:
+        return [_sums(a, b, twin.encoding(t)) for t, a, b in _pairs(twin, probe, batch)]
+
+    batches = in_batches(twin.program, traced, statistics, "inputs by layer", progress)
+    totals = [np.sum(parts, axis=0) for parts in zip(*batches, strict=True)]
+    sums = np.array([total[:3].sum(axis=1) for total in totals])
+    drifts = {
+        tensor: total[3] * value.shape.channels / (len(traced) * value.shape.size)
+        for (tensor, value), total in zip(twin.values.items(), totals, strict=True)
+    }
 
     def isolation(batch: Samples) -> Array:
         each = zip(*batch.inputs, strict=True)
-        return np.asarray(sum(_isolate(twin, probe, sample, output) for sample in each))
+        return np.asarray(sum(_isolate(twin, probe, sample, drifts, output) for sample in each))
 
-    sums = np.sum(in_batches(twin.program, traced, statistics, "inputs by layer", progress), axis=0)
     alone = np.sum(in_batches(twin.program, isolated, isolation, "layers alone", progress), axis=0)
     total_noise = alone[:, 1].sum() or 1.0
 
@@ -86,6 +98,7 @@ def layer_errors(
         LayerError(
             *names[row],
             bits=twin.encoding(tensor).bits,
+            can_widen=twin.encoding(tensor).bits == 8 and not value.given,
             sqnr_db=metrics.decibels(sums[row, 0], sums[row, 1]),
             clipped=float(sums[row, 2] / (len(traced) * value.shape.size)),
             alone_sqnr_db=metrics.decibels(alone[row, 0], alone[row, 1]),
@@ -117,58 +130,74 @@ def _pairs(twin: Twin, probe: Probe, batch: Samples) -> Iterator[tuple[int, Arra
         yield pair(layer.output, integers)
 
 
-def _sums(real: Array, integer: Array, encoding: Encoding) -> tuple[float, float, int]:
-    """Signal power, noise power, and how many values are clipped."""
-    clipped = 0
+def _sums(real: Array, integer: Array, encoding: Encoding) -> Array:
+    """For each channel: signal power, noise power, clipped values, and error apart from those."""
+    real, integer = (each.reshape(-1, each.shape[-1]) for each in (real, integer))
+    held = real
     if encoding.bits != FLOAT_BITS:
-        steps, (low, high) = real / encoding.scale.astype(np.float32), encoding.limits
-        beyond = (steps < low - encoding.zero - 1) | (steps > high - encoding.zero + 1)
-        clipped = int(np.count_nonzero(beyond))
-    return metrics.power(real), metrics.power(integer - real), clipped
+        low, high = ((end - encoding.zero) * encoding.scale for end in encoding.limits)
+        held = np.clip(real, low.astype(np.float32), high.astype(np.float32))
+    powers = (np.einsum("pc,pc->c", x, x, dtype=np.float64) for x in (real, integer - real))
+    clipped = np.count_nonzero(np.abs(real - held) > encoding.scale.astype(np.float32), axis=0)
+    return np.array([*powers, clipped, (integer - held).sum(axis=0, dtype=np.float64)])
 
 
-def _isolate(twin: Twin, probe: Probe, sample: Sequence[Array], output: Outputs) -> Array:
-    """For each tensor: the output's power, its noise, and its flips, from that layer's error alone.
+def _own_errors(
+    twin: Twin, probe: Probe, sample: Sequence[Array], exact: dict[str, Array], drifts: Drifts
+) -> Iterator[tuple[int, Array]]:
+    """The error that each layer adds to its tensor: its weights, arithmetic and rounding.
 
-    The layer runs in integers and in float on the same rounded inputs, so the difference holds its
-    own weights, arithmetic and rounding, and nothing of the layers before it.
+    The layer runs in integers and in float on the same rounded inputs, so the difference holds
+    nothing of the layers before it. A convolution's bias cancels the mean error of those layers,
+    which is no fault of its own, so its float form is given inputs with the same correction.
     """
-    exact, exact_outputs = probe.run(sample)
-    stored = {
-        i: t.constant[None] for i, t in enumerate(twin.program.tensors) if t.constant is not None
-    }
-    rounded = dict(exact)
+    tensors = enumerate(twin.program.tensors)
+    stored = {index: each.constant[None] for index, each in tensors if each.constant is not None}
+    rounded, corrected = dict(exact), dict(exact)
     for tensor, value in reversed(twin.values.items()):
-        encoding = twin.encoding(tensor)
-        stored[tensor] = encoding.quantise(value.arrange(exact[value.name][None]))
-        rounded[value.name] = scatter(
-            value, encoding.dequantise(stored[tensor][0]), rounded[value.name]
-        )
-    from_rounded, _ = probe.run(sample, rounded)
+        encoding, name = twin.encoding(tensor), value.name
+        stored[tensor] = encoding.quantise(value.arrange(exact[name][None]))
+        real = encoding.dequantise(stored[tensor][0])
+        rounded[name] = scatter(value, real, rounded[name])
+        corrected[name] = scatter(value, real - drifts[tensor], corrected[name])
+    from_rounded, from_corrected = (probe.run(sample, each)[0] for each in (rounded, corrected))
 
-    results = {port.tensor: stored[port.tensor] for port in twin.program.inputs}
+    def error(tensor: int, integers: Array, in_float: dict[str, Array]) -> tuple[int, Array]:
+        value = twin.values[tensor]
+        real = value.arrange(in_float[value.name][None])
+        return tensor, twin.encoding(tensor).dequantise(integers) - real
+
+    for port in twin.program.inputs:
+        yield error(port.tensor, stored[port.tensor], exact)
+    holders = twin.first_holders()
     for layer, operator in zip(twin.program.layers, twin.graph.operators, strict=True):
         if not operator.keeps_encoding:
-            results[layer.output] = layer.arithmetic.reference(*(stored[i] for i in layer.inputs))
+            integers = layer.arithmetic.reference(*(stored[index] for index in layer.inputs))
+            in_float = from_corrected if isinstance(operator, Convolution) else from_rounded
+            is_copy = holders[operator.output.name] != layer.output
+            yield error(layer.output, integers, rounded if is_copy else in_float)
+
+
+def _isolate(
+    twin: Twin, probe: Probe, sample: Sequence[Array], drifts: Drifts, output: Outputs
+) -> Array:
+    """For each tensor: the output's power, noise and flips, with only that layer's own error."""
+    exact, exact_outputs = probe.run(sample)
 
     def decide(outputs: list[Array]) -> Array:
         return metrics.decisions(output, outputs[0][None])
 
-    holders, signal = twin.first_holders(), sum(map(metrics.power, exact_outputs))
-    rows = np.zeros((len(twin.values), 3))
-    rows[:, 0] = signal
-    for row, (tensor, value) in zip(rows, twin.values.items(), strict=True):
-        if tensor not in results:
-            continue
-        in_float = (from_rounded if holders[value.name] == tensor else rounded)[value.name]
-        error = twin.encoding(tensor).dequantise(results[tensor]) - value.arrange(in_float[None])
+    effects = dict.fromkeys(twin.values, (0.0, 0))
+    for tensor, error in _own_errors(twin, probe, sample, exact, drifts):
         if error.any():
+            value = twin.values[tensor]
             disturbed = value.arrange(exact[value.name][None]) + error
             instead = {value.name: scatter(value, disturbed[0], exact[value.name])}
             _, outputs = probe.run(sample, instead)
-            row[1] = sum(metrics.power(a - b) for a, b in zip(outputs, exact_outputs, strict=True))
-            row[2] = np.count_nonzero(decide(outputs) != decide(exact_outputs))
-    return rows
+            noise = sum(metrics.power(a - b) for a, b in zip(outputs, exact_outputs, strict=True))
+            effects[tensor] = noise, int(np.sum(decide(outputs) != decide(exact_outputs)))
+    signal = sum(map(metrics.power, exact_outputs))
+    return np.array([(signal, *effect) for effect in effects.values()])
 
 
 def _picture(twin: Twin, probe: Probe, sample: Samples, layers: list[LayerError]) -> Picture:

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from liteemg.codegen.encoding import FLOAT_BITS, Array
-from liteemg.codegen.program import Program
+from liteemg.codegen.program import Port, Program
 
 from .evaluation import Outputs
 
 EXACT_DB = 200.0  # stands for no error at all, since JSON has no infinity
 _SATURATED_SHARE = 0.01
+_TOP_LEVEL_SHARE = 0.05  # a steady tone can fill the top level without passing it
 _FEWEST_STEPS = 8
+_SAMPLES_FOR_FLOAT_STAGES = 16
 
 
 def power(values: Array) -> float:
@@ -105,21 +107,34 @@ def range_warnings(program: Program, inputs: Sequence[Array]) -> list[str]:
     """Say if the inputs are of quite another size than the calibration data was."""
     warnings = []
     for port, real in zip(program.inputs, inputs, strict=True):
-        encoding = program.encoding(port)
-        if encoding.bits == FLOAT_BITS:
-            continue
-        (low, high), step = encoding.real_range, float(encoding.scale.max())
-        share = np.count_nonzero((real < low - step) | (real > high + step)) / real.size
-        span = f"{real.min():.3g} to {real.max():.3g}"
-        cure = "calibrate on data like them, in the same units"
-        if share > _SATURATED_SHARE:
-            warnings.append(
-                f"the inputs saturate: {share:.1%} of the values of {port.name!r} lie outside the "
-                f"build's range of {low:.3g} to {high:.3g}, and they run from {span}; {cure}"
-            )
-        elif 0 < np.ptp(real) < _FEWEST_STEPS * step and (real % 1).any():
-            warnings.append(
-                f"the inputs are too small: {port.name!r} runs from {span}, in steps of "
-                f"{step:.3g}; {cure}"
-            )
+        is_float = program.encoding(port).bits == FLOAT_BITS
+        if problem := (_float_input_problem if is_float else _input_problem)(program, port, real):
+            warnings.append(f"{problem}; calibrate on data like them, in the same units")
     return warnings
+
+
+def _input_problem(program: Program, port: Port, real: Array) -> str | None:
+    encoding = program.encoding(port)
+    (low, high), step = encoding.real_range, float(encoding.scale.max())
+    share = np.count_nonzero((real < low - step) | (real > high + step)) / real.size
+    span = f"{real.min():.3g} to {real.max():.3g}"
+    if share > _SATURATED_SHARE:
+        return (
+            f"the inputs saturate: {share:.1%} of the values of {port.name!r} lie outside the "
+            f"build's range of {low:.3g} to {high:.3g}, and they run from {span}"
+        )
+    if 0 < np.ptp(real) < _FEWEST_STEPS * step and (real % 1).any():
+        return f"the inputs are too small: {port.name!r} runs from {span}, in steps of {step:.3g}"
+    return None
+
+
+def _float_input_problem(program: Program, port: Port, real: Array) -> str | None:
+    """A float input meets its first range in the layers that read it."""
+    few = real[:: -(-len(real) // _SAMPLES_FOR_FLOAT_STAGES)]
+    for layer in program.layers:
+        encoding = program.tensors[layer.output].encoding
+        if layer.inputs == (port.tensor,) and encoding.bits != FLOAT_BITS:
+            stored = layer.arithmetic.reference(few.reshape(len(few), 1, 1, -1))
+            if (share := np.mean(stored == encoding.limits[1])) > _TOP_LEVEL_SHARE:
+                return f"the inputs saturate: {share:.1%} of layer {layer.name!r} is at its limit"
+    return None

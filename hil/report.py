@@ -144,6 +144,10 @@ def check_destinations(results: Iterable[Path | None], build: Path, *given: Path
         taken.append(path.resolve())
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def printable(text: object) -> str:
     """Without control characters, which XML cannot hold and a terminal would obey."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "\ufffd", str(text))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from liteemg.codegen.build import Manifest
 
 from .metrics import EXACT_DB
-from .report import Report, printable
+from .report import Report, counted, printable
 
 if TYPE_CHECKING:
     from .compare import Comparison
@@ -19,7 +19,7 @@ _NAME_WIDTH = 44
 
 
 def size(count: int) -> str:
-    return f"{count / 1024:,.1f} KB"
+    return f"{count / 1024:,.1f} KB" if count >= 1024 else f"{count:,.0f} B"
 
 
 def decibels(value: float | None) -> str:
@@ -29,6 +29,8 @@ def decibels(value: float | None) -> str:
 
 
 def percent(share: float, digits: int = 1) -> str:
+    if 0 < share < (least := 10.0 ** (-2 - digits)):
+        return f"<{least:.{digits}%}"
     return "none" if isnan(share) else f"{share:.{digits}%}"
 
 
@@ -45,23 +47,23 @@ def about(manifest: Manifest) -> str:
 
 def conclusion(comparison: "Comparison") -> str:
     """What quantising cost, by the best measure that the labels allow."""
-    inputs = f"on {comparison.count:,} inputs"
+    inputs = counted(comparison.count, "input")
     if found := comparison.classification:
         change, low, high = (100 * each for each in astuple(found.difference))
         return (
             f"INT8 is right on {found.int8.accuracy:.2%} and float on {found.float.accuracy:.2%} "
-            f"of {comparison.count:,} inputs: {change:+.2f} points "
+            f"of {inputs}: {change:+.2f} points "
             f"(95% interval {low:+.2f} to {high:+.2f})"
         )
     if fitted := comparison.regression:
         change, low, high = astuple(fitted.difference)
         return (
             f"The mean absolute error is {fitted.int8.mae:.4g} in INT8 and {fitted.float.mae:.4g} "
-            f"in float {inputs}: {change:+.2g} (95% interval {low:+.2g} to {high:+.2g})"
+            f"in float on {inputs}: {change:+.2g} (95% interval {low:+.2g} to {high:+.2g})"
         )
     if comparison.sqnr_db is None:
-        return f"INT8 agrees with float on {comparison.top1_agreement:.2%} {inputs}"
-    return f"The SQNR of INT8 against float is {decibels(comparison.sqnr_db)} {inputs}"
+        return f"INT8 agrees with float on {comparison.top1_agreement:.2%} on {inputs}"
+    return f"The SQNR of INT8 against float is {decibels(comparison.sqnr_db)} on {inputs}"
 
 
 def score_rows(comparison: "Comparison") -> list[tuple[str, ...]]:
@@ -86,12 +88,12 @@ def culprit(comparison: "Comparison") -> str | None:
     name = short_name(layer.name)
     text = f"The costliest layer is {name!r}, with {layer.share:.0%} of the noise at the output"
     pattern = re.sub(r"^\.\.\.", "*", name) + "*" * (";" in layer.name)
-    return f"{text}; --wide {shlex.quote(pattern)} gives it 16 bits" if layer.bits == 8 else text
+    return f"{text}; --wide {shlex.quote(pattern)} gives it 16 bits" if layer.can_widen else text
 
 
 def verdict(report: Report) -> str:
     if failed := [check.name for check in report.checks if not check.passed]:
-        return f"FAILED on {report.target}: {', '.join(failed)}"
+        return f"FAILED on {report.target}: {counted(len(failed), 'check')} ({', '.join(failed)})"
     latency = f", {report.latency_ms:,.3f} ms ({report.timing})" if report.latency_ms else ""
     return f"PASSED on {report.target}: bit-exact{latency}"
 
@@ -99,7 +101,7 @@ def verdict(report: Report) -> str:
 def facts(report: Report) -> Iterator[tuple[str, str]]:
     yield "build", about(report.build.manifest)
     inputs = f"{report.count:,} run on {report.target}"
-    if report.evaluated_count > report.count:
+    if report.evaluated_count > report.count and report.bit_exact:
         inputs += f"; all {report.evaluated_count:,} in the integer reference, for the accuracy"
     yield "inputs", inputs
     if report.latency_ms:
@@ -113,6 +115,6 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
     buffers = {"SRAM": report.io_sram_bytes, "PSRAM": report.io_psram_bytes}
     places = [f"{size(count)} in {kind}" for kind, count in buffers.items() if count]
     yield "buffers", f"the caller's inputs and outputs add {' and '.join(places)}"
-    if report.accuracy_float is not None:
+    if report.accuracy_float is not None and report.bit_exact:
         accuracy = f"{report.accuracy_int8:.2%} in INT8, {report.accuracy_float:.2%} in float"
         yield "accuracy", f"{accuracy}; top-1 agrees on {report.top1_agreement:.2%}"

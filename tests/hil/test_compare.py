@@ -232,6 +232,8 @@ def test_the_page_shows_a_spectrogram_and_many_classes(tmp_path):
     assert (picture.float.argmax(axis=0) == 10).all() and (picture.int8.argmax(axis=0) == 10).all()
     write_page(result, tmp_path / "c.html")
     assert len(Page(tmp_path / "c.html").links) == 5
+    assert not result.notes
+    assert "the inputs saturate" in compare(build, Samples([255 * x]), layers=False).notes[0]
 
 
 def test_no_two_boxes_of_the_memory_plan_overlap(classifier):

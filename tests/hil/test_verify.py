@@ -64,16 +64,17 @@ def test_the_command_reports_time_accuracy_and_outputs(classifier, command, tmp_
     assert before == {p: p.read_bytes() for p in classifier.build.folder.rglob("*") if p.is_file()}
 
 
-def test_every_run_starts_from_cold_caches(classifier):
-    """The third run follows another on the same simulator, and is no faster for it."""
-    same = Samples([np.repeat(classifier.x[:1], 3, axis=0)])
-    report = verify(classifier.build, same, count=3)
-    once = verify(classifier.build, same, count=1)
-    assert report.slowest_ms == report.latency_ms == once.latency_ms
-    assert [each.memory for each in report.layers] == pytest.approx(
-        [x.memory for x in once.layers], abs=50
-    )
-    assert report.layers[0].memory > 0
+def test_every_run_starts_from_cold_caches(tmp_path):
+    """The weights would fit the cache, but each run takes as long as fetching them again."""
+    net = Net()
+    product = net.op("MatMul", net.input(1, 128), np.random.default_rng(0).normal(size=(128, 128)))
+    build, path = build_model(net.model(product), tmp_path, sram_kb=8, preload=False, board="n8")
+    board, weight_bytes = build.manifest.board, sum(x.constant_bytes for x in build.manifest.layers)
+    fetching = weight_bytes // board.dcache_line_bytes * board.flash_line_cycles
+    report = verify(build, path, count=5, limits=Limits(max_ms=100))
+    assert weight_bytes < board.dcache_bytes and report.timed_count == 5
+    assert report.cycles > fetching and report.slowest_ms < 1.01 * report.latency_ms
+    assert sum(layer.memory for layer in report.layers) > 0.8 * fetching
 
 
 @pytest.mark.parametrize("target", TARGETS)
