@@ -12,6 +12,7 @@ from ..encoding import Array
 from ..float_model import FloatModel
 from ..source import Node, Source
 from .linear import clamp_bounds
+from .magnitude import magnitude_terms
 
 # fmt: off
 FUNCTIONS = (
@@ -52,7 +53,7 @@ def find_region(source: Source, last: Node) -> Region | None:
         if node is None or not _is_elementwise(source, node):
             break
         read_elsewhere = name in source.outputs or not set(source.consumers[name]) <= set(nodes)
-        if found and read_elsewhere:
+        if found and (read_elsewhere or magnitude_terms(source, node)):
             break
         nodes.insert(0, node)
         pending = (pending - {name}) | set(_variables(source, node))
