@@ -42,7 +42,7 @@ def load_signals(dataset: Dataset, rate: float) -> Signals:
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     stem = folder / _digest([str(dataset.folder), dataset.name, rate])
     data, index_file = stem.with_suffix(".f32"), stem.with_suffix(".json")
-    settings = dataset.model_dump_json(exclude={"split"})
+    settings = dataset.model_dump_json(exclude={"split", "positions"})
     stamp = _digest([VERSION, settings, [_stamps(path) for path in dataset.paths()]])
     with FileLock(stem.with_suffix(".lock")):
         index = json.loads(index_file.read_text()) if index_file.exists() and data.exists() else {}

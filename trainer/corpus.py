@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from liteemg.common.errors import InputError
 
@@ -51,6 +51,7 @@ class Dataset(Choices):
     envelope: bool | None = None
     high_pass: float = Field(default=20.0, ge=0)
     ring: int | None = Field(default=None, ge=0)
+    positions: tuple[tuple[FiniteFloat, FiniteFloat], ...] = ()  # degrees and centimetres
     split: Split = Split()
 
     def paths(self) -> dict[Path, dict[str, str]]:

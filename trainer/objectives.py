@@ -13,6 +13,7 @@ from .evaluation import outputs
 from .models.autoencoder import MaskedAutoencoder
 from .models.gate import Gate
 from .models.liteemg_fm import LiteEmgFm
+from .models.montage import MontageModel
 from .recording import Floats, Integers
 from .windows import Windows, evenly
 
@@ -26,7 +27,7 @@ class Classification(nn.Module):
     blurring them into one.
     """
 
-    def __init__(self, model: LiteEmgFm, classes: int, subjects: int = 1) -> None:
+    def __init__(self, model: LiteEmgFm | MontageModel, classes: int, subjects: int = 1) -> None:
         super().__init__()
         self.model, self.subjects = model, subjects
         self.whose = nn.Linear(model.encoder.width, classes * subjects) if subjects > 1 else None
@@ -87,7 +88,7 @@ class Sampler:
         return source.cut(rows, ends, length), rows
 
 
-def fit_prototypes(model: LiteEmgFm, training: Windows) -> None:
+def fit_prototypes(model: LiteEmgFm | MontageModel, training: Windows) -> None:
     """Make the one-layer head choose the class whose mean embedding is nearest by cosine."""
     (head,) = model.head
     assert isinstance(head, nn.Linear)

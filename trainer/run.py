@@ -14,13 +14,17 @@ from .conditioning import Frozen, Metadata
 from .corpus import require_format
 from .models.gate import GATE_CHANNELS, GATE_RATE, Gate
 from .models.liteemg_fm import PAPER_FLOOR, PAPER_FRAMING, Framing, LiteEmgFm
+from .models.montage import MontageModel, Position
 from .settings import ModelName, Settings
 from .storage import FORMAT, load_tensors, save_tensors
 
 JOB, CHECKPOINT, WEIGHTS = "run.json", "checkpoint.safetensors", "model.safetensors"
 ONNX, CALIBRATION, TEST, METRICS = "model.onnx", "calibration.npz", "test.npz", "metrics.json"
-RESULTS = (CHECKPOINT, WEIGHTS, ONNX, CALIBRATION, TEST, METRICS)
+EMBEDDING = "embedding.onnx"
+RESULTS = (CHECKPOINT, WEIGHTS, ONNX, EMBEDDING, CALIBRATION, TEST, METRICS)
 PAPER_RATE, PAPER_CHANNELS = 2000.0, 10
+
+Network = Gate | LiteEmgFm | MontageModel
 
 
 class Architecture(Frozen):
@@ -30,6 +34,7 @@ class Architecture(Frozen):
     framing: Framing
     depth: int = 2
     hidden: tuple[int, ...] = (256, 128)
+    positions: tuple[Position, ...] = ()  # given for the montage-agnostic encoder alone
 
     @classmethod
     def plan(cls, settings: Settings, source_rate: float, channels: int) -> "Architecture":
@@ -51,15 +56,17 @@ class Architecture(Frozen):
     def window(self) -> tuple[int, int]:
         return self.channels, self.framing.samples
 
-    def build(self, classes: int) -> Gate | LiteEmgFm:
+    def build(self, classes: int) -> Network:
         if self.model == "gate":
             return Gate(self.channels)
+        if self.positions:
+            return MontageModel(classes, self.model, self.framing, self.positions)
         return LiteEmgFm(classes, self.model, self.channels, self.framing, self.depth, self.hidden)
 
 
 @dataclass(frozen=True)
 class Run:
-    model: Gate | LiteEmgFm
+    model: Network
     architecture: Architecture
     metadata: Metadata | None  # None after pretraining, which leaves the head untrained
     trained_on: frozenset[str]  # the identity of each trial that shaped the weights
@@ -86,7 +93,7 @@ def load_run(folder: Path) -> Run:
     return Run(model.eval(), architecture, metadata, frozenset(facts["trained_on"]))
 
 
-def load_classifier(folder: Path) -> tuple[Gate | LiteEmgFm, Metadata]:
+def load_classifier(folder: Path) -> tuple[Network, Metadata]:
     run = load_run(folder)
     if run.metadata is None:
         raise InputError(f"{folder} is only pretrained. Give it classes with `train --from`.")

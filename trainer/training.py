@@ -94,7 +94,7 @@ def train(
         errors = (masked_error(objective, part.training, part.test) for part in data)
         metrics["pretraining"] = dict(zip(metrics["splits"], errors, strict=True))
     elif run.metadata:
-        metrics["onnx_error"] = _export(run, run.metadata, data[0], folder)
+        metrics["onnx_error"] = export_run(run, run.metadata, data[0], folder)
         model = run.model.to(best_device())
         metrics |= evaluate(model, run.metadata, data[0].training, data[0].test)
     metrics["wall_seconds"] = time.monotonic() - started[0]
@@ -130,7 +130,7 @@ def prepare(dataset: Dataset, architecture: Architecture, settings: Settings) ->
     if not settings.pretrain:
         training = labelled(training, settings.label_fraction, settings.seed)
         test = labelled(test)
-        classes, index = _classes(dataset, training, test, gate)
+        classes, index = choose_classes(dataset, training, test, gate)
         metadata = Metadata(
             task="gate" if gate else "gesture",
             classes=classes,
@@ -143,7 +143,7 @@ def prepare(dataset: Dataset, architecture: Architecture, settings: Settings) ->
     )
 
 
-def _classes(
+def choose_classes(
     dataset: Dataset, training: pd.DataFrame, test: pd.DataFrame, gate: bool
 ) -> tuple[tuple[str, ...], dict[str, int]]:
     """Return the names of the model's outputs, and the output for each label."""
@@ -182,7 +182,7 @@ def _choose_architecture(
         shapes = [(first.rate, len(first.channels)) for first in map(Dataset.first, datasets)]
         return Architecture.plan(settings, max(r for r, _ in shapes), max(c for _, c in shapes))
     inherited = parent.architecture
-    if inherited.model == "gate" or settings.start.resolve() == folder.resolve():
+    if inherited.model == "gate" or inherited.positions or settings.start.resolve() == folder.resolve():
         raise InputError("--from needs a LiteEMG-FM run, in a folder other than the output.")
     asks_window = settings.window or settings.preset == "control"
     for option, asked, found in (
@@ -272,7 +272,7 @@ def _plan(
     return objective, fit(objective, sampler.labelled, schedule, checkpoint), steps
 
 
-def _export(run: Run, metadata: Metadata, data: Data, folder: Path) -> float:
+def export_run(run: Run, metadata: Metadata, data: Data, folder: Path) -> float:
     """Write the ONNX file, windows of the training split to calibrate on, and the test windows."""
     rng = np.random.default_rng(0)
     training, test = data.training, data.test
@@ -284,8 +284,9 @@ def _export(run: Run, metadata: Metadata, data: Data, folder: Path) -> float:
     # Shuffled, so that a target that runs only the first few still meets several classes.
     rows, ends = evenly(test.tile(), TEST_FILE_BYTES // calibration[0].nbytes)
     order = rng.permutation(len(rows))
-    with replacing(folder / files.TEST) as scratch:
-        np.savez(scratch, x=test.cut(rows[order], ends[order]), y=test.targets[rows[order]])
+    if len(rows):  # an adaptation may hold nothing out
+        with replacing(folder / files.TEST) as scratch:
+            np.savez(scratch, x=test.cut(rows[order], ends[order]), y=test.targets[rows[order]])
 
     probes = calibration[:8].copy()
     probes[-1, -1] = 0  # a padded or dead channel, which needs the spectrogram's floor
