@@ -49,6 +49,9 @@ def allocate(bound: Bound, schedule: Schedule, staging: dict[int, int]) -> Alloc
         region = Region.PSRAM if tensor in schedule.spilled and not line_bytes else Region.SRAM
         size = line_bytes or bound.buffer_bytes(tensor)
         tensors[tensor] = _Request(region, size, range(first, last + 1))
+    for tensor in bound.lasting:
+        region = Region.PSRAM if tensor in schedule.spilled else Region.SRAM
+        tensors[tensor] = _Request(region, bound.buffer_bytes(tensor), range(len(schedule.chains)))
     scratch = [
         _Request(Region.SRAM, chain.scratch_bytes + staging.get(index, 0), range(index, index + 1))
         for index, chain in enumerate(schedule.chains)

@@ -8,6 +8,7 @@ import numpy as np
 from .encoding import Array
 from .kernel import VECTOR_BYTES, Halo, Kernel, Layout, Reach, round_up
 from .program import Program
+from .streaming import Carried, Streaming, plan_streaming
 
 CYCLES_PER_MAC = 1 / 6
 CYCLES_PER_ELEMENT = 2
@@ -19,17 +20,24 @@ class Bound:
     layouts: tuple[Layout, ...]  # one for each tensor
     kernels: tuple[Kernel, ...]  # one for each layer
     reaches: tuple[tuple[Reach | None, ...], ...]  # one for each input of each layer
+    streaming: Streaming | None
+    carried: dict[int, Carried]  # the tensors that slide from one window to the next
 
     @cached_property
     def last_reader(self) -> dict[int, int]:
         return {t: index for index, layer in enumerate(self.program.layers) for t in layer.inputs}
 
     @cached_property
+    def lasting(self) -> list[int]:
+        """The tensors that outlive a run: the carried ones, and a stream's window."""
+        return [self.program.inputs[0].tensor, *self.carried] if self.streaming else []
+
+    @cached_property
     def activations(self) -> dict[int, int]:
-        """The tensors that the plan must find room for, each with the layer that writes it."""
-        ports = {port.tensor for port in self.program.outputs}
+        """The tensors that need room only during a run, each with the layer that writes it."""
+        others = {*(port.tensor for port in self.program.outputs), *self.lasting}
         layers = enumerate(self.program.layers)
-        return {layer.output: index for index, layer in layers if layer.output not in ports}
+        return {layer.output: index for index, layer in layers if layer.output not in others}
 
     @cached_property
     def cycles(self) -> list[float]:
@@ -72,7 +80,7 @@ class Bound:
         return padded.tobytes().ljust(self.buffer_bytes(tensor), b"\0")
 
 
-def bind(program: Program) -> Bound:
+def bind(program: Program, hop: int | None = None) -> Bound:
     reaches = tuple(
         tuple(layer.arithmetic.reach(index) for index in range(len(layer.inputs)))
         for layer in program.layers
@@ -90,4 +98,5 @@ def bind(program: Program) -> Bound:
         layer.arithmetic.kernel([layouts[index] for index in layer.inputs], layouts[layer.output])
         for layer in program.layers
     )
-    return Bound(program, layouts, kernels, reaches)
+    streaming, carried = plan_streaming(program, hop) if hop else (None, {})
+    return Bound(program, layouts, kernels, reaches, streaming, carried)

@@ -6,6 +6,7 @@ from pathlib import Path
 from .boards import Board
 from .kernel import Layout
 from .program import Program
+from .streaming import Streaming
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Manifest:
     memory: Memory
     layers: tuple[LayerPlan, ...]  # one for each of program.layers
     program: Program
+    streaming: Streaming | None = None
 
 
 @dataclass(frozen=True)

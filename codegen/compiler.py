@@ -35,7 +35,7 @@ def compile_model(
     shapes = {name: source.shapes[name] for name in source.inputs}
     observed = calibrate(source, graph, load_samples(calibration, shapes)) if calibration else {}
     program = quantise(source, graph, observed, options)
-    bound = bind(program)
+    bound = bind(program, options.hop)
     functions = render_functions(bound, options.name)
     plan = plan_memory(bound, functions, board, options)
     sources, manifest = emit(plan)

@@ -74,6 +74,9 @@ def emit(plan: Plan) -> tuple[dict[str, bytes], Manifest]:
         "functions": list(dict.fromkeys(plan.functions)),
         "layers": _layer_rows(plan, steps),
         "steps": steps.steps,
+        "whole_steps": len(steps.whole),
+        "stage_steps": steps.stages,
+        "window": steps.window,
         "stream": steps.stream if plan.options.preload else [],
         "most_inputs": max(1, *(len(layer.inputs) for layer in program.layers)),
         "mark_bytes": MARK_BYTES,
@@ -94,7 +97,15 @@ def emit(plan: Plan) -> tuple[dict[str, bytes], Manifest]:
     options = plan.options
     layers = _layer_plans(plan, steps)
     return sources, Manifest(
-        name, digest, plan.board, options.cores, options.preload, memory, layers, program
+        name,
+        digest,
+        plan.board,
+        options.cores,
+        options.preload,
+        memory,
+        layers,
+        program,
+        plan.bound.streaming,
     )
 
 
@@ -135,7 +146,7 @@ def _layer_rows(plan: Plan, steps: Steps) -> list[_LayerRow]:
                     function=plan.functions[index].name,
                     layout=bound.layouts[layer.output],
                     zero=bound.program.tensors[layer.output].encoding.zero,
-                    buffer=steps.buffers[layer.output],
+                    buffer=steps.sliding_start(layer.output),
                     constants=steps.constants[index],
                     scratch=scratch,
                     scratch_bytes=round_up(kernel.scratch_bytes),

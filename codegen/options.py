@@ -19,6 +19,7 @@ class Options:
     preload: bool = True  # fetch weights into the cache in the background
     wide: tuple[str, ...] = ()  # tensors or layers whose output gets 16 bits; patterns work
     ranges: str = "robust"  # how calibration chooses each tensor's range
+    hop: int | None = None  # samples between decisions, for a build that also takes a stream
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z]\w{0,39}", self.name, re.ASCII):
@@ -32,6 +33,8 @@ class Options:
             raise InputError(f"the ESP32-S3 has two cores; ask for 1 or 2, not {self.cores}")
         if self.sram_kb is not None and not 0 < self.sram_kb <= MOST_SRAM_KB:
             raise InputError(f"--sram is above 0 and at most {MOST_SRAM_KB}, not {self.sram_kb:g}")
+        if self.hop is not None and self.hop < 1:
+            raise InputError(f"a hop is at least one sample, not {self.hop}")
         if self.ranges not in RANGE_METHODS:
             raise InputError(f"ranges are {' or '.join(RANGE_METHODS)}, not {self.ranges!r}")
 

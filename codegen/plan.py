@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from math import ceil, inf, log2
 
 from liteemg.common.errors import InputError
@@ -15,7 +16,9 @@ from .options import Options
 from .placement import Placement, Room, fetch_ahead_bytes, place
 from .schedule import Schedule, Scheduler
 
-MARK_BYTES = 16  # at the start of the arena, to tell that it was initialised
+MARK_BYTES = (
+    16  # at the start of the arena, for the state: who initialised it, and a stream's place
+)
 PSRAM_RESERVE = 128 * 1024  # for the application, beside the model's inputs and outputs
 ENGINE_CODE_BYTES = 1792  # at most
 # Half the arena is worth this share of the run, but never more than a fifth of a millisecond.
@@ -96,15 +99,22 @@ def engine_bytes(bound: Bound, schedule: Schedule) -> int:
     """A bound on the size of the engine's code and tables."""
     inputs = max(len(layer.inputs) for layer in bound.program.layers)
     steps = sum(sum(chain.strips.values()) for chain in schedule.chains)
+    steps += sum(1 + sum(map(len, each.stage_rows)) for each in bound.carried.values())
+    steps *= 2 if bound.streaming else 1
     return ENGINE_CODE_BYTES + len(bound.kernels) * (56 + 4 * inputs) + steps * (40 + 4 * inputs)
 
 
 def _fit(bound: Bound, board: Board, options: Options, budget: int) -> Allocation:
     """Keep every activation in SRAM if any schedule can; otherwise move the largest to PSRAM."""
     sizes = {tensor: bound.buffer_bytes(tensor) for tensor in bound.activations}
+    # A stream's tensors are mostly at rest, so they may take only half of the budget.
+    resting = sorted(bound.lasting, key=bound.buffer_bytes) if board.psram_bytes else []
+    totals = accumulate(map(bound.buffer_bytes, resting))
+    outside = {tensor for tensor, total in zip(resting, totals, strict=True) if total > budget / 2}
+    sizes.update((tensor, bound.buffer_bytes(tensor)) for tensor in bound.lasting)
     spill_above = inf
     while True:
-        spilled = frozenset(tensor for tensor, size in sizes.items() if size > spill_above)
+        spilled = frozenset(outside | {tensor for tensor in sizes if sizes[tensor] > spill_above})
         scheduler = Scheduler(bound, board, options.cores, spilled)
         allocation = _best_value(bound, scheduler, budget, options.frugal)
         if allocation.size(Region.PSRAM) > board.psram_bytes:

@@ -33,6 +33,10 @@ class Arithmetic(ABC):
         """The rows of an input that one output row reads, or None if it may read any."""
         return Reach()
 
+    def sources(self) -> Array | None:
+        """For a layer that reads a model's input: rows x the elements that each is made from."""
+        return None
+
     def macs(self, output: Shape) -> int:
         return 0
 

@@ -3,6 +3,7 @@
 import re
 from functools import cache
 from itertools import count
+from math import prod
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -49,7 +50,7 @@ def _environment() -> Environment:
         require=_require,
         round_up=round_up,
     )
-    environment.filters.update(comment=c_comment, tidy=_tidy)
+    environment.filters.update(comment=c_comment, product=prod, tidy=_tidy)
     return environment
 
 

@@ -71,6 +71,7 @@ class Scheduler:
         count = len(bound.kernels)
         # The bytes of SRAM that are written before each layer and read by it or later.
         changes = [0] * (count + 2)
+        changes[0] = sum(map(bound.buffer_bytes, set(bound.lasting) - spilled))
         for tensor, writer in bound.activations.items():
             changes[writer + 1] += self._whole_bytes(tensor)
             changes[bound.last_reader.get(tensor, writer) + 1] -= self._whole_bytes(tensor)
@@ -112,7 +113,8 @@ class Scheduler:
         paces: dict[int, Pace] = {}
         for first in range(last, max(last - LONGEST_CHAIN, -1), -1):
             pace = wanted.get(layers[first].output)
-            if pace is None:
+            carried = {layers[first].output, layers[last].output} & bound.carried.keys()
+            if pace is None or (carried and first < last):
                 return
             paces = {**paces, layers[first].output: pace}
             for height in heights if first == last else heights[1:]:

@@ -1,6 +1,6 @@
 """Unroll a plan into the table of kernel calls that the engine walks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -39,23 +39,56 @@ class Steps:
         self._plan, self._bound = plan, plan.bound
         program = plan.bound.program
         ports = (*program.inputs, *program.outputs)
-        self.buffers = {port.tensor: Address(number, 0) for number, port in enumerate(ports)}
-        for tensor, buffer in plan.allocation.tensors.items():
-            start = plan.activations_start(buffer.region)
-            self.buffers[tensor] = Address(buffer.region, start + buffer.offset)
+        self.buffers = {
+            tensor: Address(buffer.region, plan.activations_start(buffer.region) + buffer.offset)
+            for tensor, buffer in plan.allocation.tensors.items()
+        }
+        self.window = self.buffers.get(program.inputs[0].tensor)  # where a stream's samples go
+        self.buffers.update((port.tensor, Address(number, 0)) for number, port in enumerate(ports))
         self.constants = [self._place_constants(index) for index in range(len(program.layers))]
 
         self.stream: list[tuple[Address, int]] = []  # external constants, in the order of reading
         self._streamed = 0
         self._slid = [0] * len(program.tensors)  # bytes that have left each line buffer
-        steps = [step for chain in plan.allocation.schedule.chains for step in self._of(chain)]
         self.steps: list[Step] = []
+        chains = plan.allocation.schedule.chains
+        self.whole = self._append(step for chain in chains for step in self._of(chain))
+        stages = plan.bound.streaming.stage_samples if plan.bound.streaming else ()
+        self.stages = [self._append(self._of_stage(number)) for number in range(len(stages))]
+
+    def sliding_start(self, tensor: int) -> Address:
+        """A carried tensor slides without the halo above it; a line buffer slides whole."""
+        layout = self._bound.layouts[tensor]
+        return self.buffers[tensor] + layout.halo.top * layout.row_bytes * (
+            tensor in self._bound.carried
+        )
+
+    def _append(self, new: Iterable[Step]) -> range:
+        """Add steps that run in one go, and tell each how far it may fetch ahead."""
+        steps, limited = list(new), []
         limit = following = self._streamed
         for step in reversed(steps):
             limit = following if self._floods_the_cache(step) else limit
-            self.steps.append(replace(step, stream_limit=limit))
+            limited.append(replace(step, stream_limit=limit))
             following = step.stream_position
-        self.steps.reverse()
+        self.steps += reversed(limited)
+        return range(len(self.steps) - len(steps), len(self.steps))
+
+    def _of_stage(self, stage: int) -> Iterator[Step]:
+        bound = self._bound
+        for index, layer in enumerate(bound.program.layers):
+            if carried := bound.carried.get(layer.output):
+                layout = bound.layouts[layer.output]
+                if stage == 0:
+                    distance = carried.shift * layout.row_bytes
+                    rest = layout.shape.rows * layout.row_bytes - distance
+                    yield self._step(index, range(0), distance, rest)
+                for rows in carried.stage_rows[stage]:
+                    yield self._step(index, rows, 0, 0)
+        if bound.streaming and stage == len(bound.streaming.stage_samples) - 1:
+            for chain in self._plan.allocation.schedule.chains:
+                if bound.program.layers[chain.layers[0]].output not in bound.carried:
+                    yield from self._of(chain)
 
     def _floods_the_cache(self, step: Step) -> bool:
         """Whether a step moves many activations through it. Large inputs usually lie in PSRAM."""
@@ -89,6 +122,8 @@ class Steps:
     def _of(self, chain: Chain) -> Iterator[Step]:
         outputs = {index: self._bound.program.layers[index].output for index in chain.layers}
         layouts = {index: self._bound.layouts[tensor] for index, tensor in outputs.items()}
+        for tensor in chain.lines:
+            self._slid[tensor] = 0
         written = {index: -layout.halo.top for index, layout in layouts.items()}
         ends = {i: layout.shape.rows + layout.halo.bottom for i, layout in layouts.items()}
         # The first strips only fill the line buffers of the early layers.

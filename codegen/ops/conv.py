@@ -13,6 +13,7 @@ from ..source import Node, Source
 from .conv_geometry import Sweep
 from .conv_operator import Convolution
 
+LONG_AXIS = 4  # times the other
 MOST_PACKED_CHANNELS = 8  # more fill a vector well enough
 
 
@@ -63,7 +64,9 @@ def match_convolution(source: Source, node: Node) -> Match:
                 positions, sweep = _interleave_zeros(positions, axis, sweep)
             positions, pair[axis] = _trim_padding(builder.view(name), positions, axis, sweep)
         turned = positions.swapaxes(0, 1)
-        if not builder.existing(name, positions) and builder.existing(name, turned):
+        # Rows are what strips, cores and streams divide, so a copy makes a long axis the rows.
+        is_long = positions.shape[1] >= LONG_AXIS * positions.shape[0]
+        if not builder.existing(name, positions) and (is_long or builder.existing(name, turned)):
             positions, results, weights = turned, results.swapaxes(0, 1), weights.swapaxes(1, 2)
             pair.reverse()
         packed = groups == 1 and positions.shape[2] <= MOST_PACKED_CHANNELS

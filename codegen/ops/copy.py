@@ -83,6 +83,9 @@ class CopyArithmetic(Arithmetic):
         elements = np.concatenate([zeros, *parts], axis=1, dtype=self.dtype, casting="unsafe")
         return elements.take(self._order, axis=1)
 
+    def sources(self) -> Array:
+        return self._order.reshape(self.shape[0], -1) + ZERO
+
     def reach(self, index: int) -> Reach | None:
         nest = next((piece.nest for piece in self.pieces if piece.input == index), None)
         if nest is None or nest.row_step is None:

@@ -97,6 +97,12 @@ class SpectrogramArithmetic(Arithmetic):
     def reach(self, index: int) -> Reach | None:
         return None
 
+    def sources(self) -> Array:
+        framing = self.framing
+        times = sliding_window_view(framing.times, len(framing.window))[:: framing.hop, None]
+        elements = np.where(times == ZERO, ZERO, framing.starts[:, None] + times)
+        return elements.reshape(len(times), -1)
+
     def reference(self, *inputs: Array) -> Array:
         framing, (stored,) = self.framing, inputs
         size, signals = len(framing.window), len(framing.starts)
