@@ -182,7 +182,8 @@ def _choose_architecture(
         shapes = [(first.rate, len(first.channels)) for first in map(Dataset.first, datasets)]
         return Architecture.plan(settings, max(r for r, _ in shapes), max(c for _, c in shapes))
     inherited = parent.architecture
-    if inherited.model == "gate" or inherited.positions or settings.start.resolve() == folder.resolve():
+    other_kind = inherited.model == "gate" or inherited.positions
+    if other_kind or settings.start.resolve() == folder.resolve():
         raise InputError("--from needs a LiteEMG-FM run, in a folder other than the output.")
     asks_window = settings.window or settings.preset == "control"
     for option, asked, found in (
