@@ -35,11 +35,14 @@ def compile_command(
     ranges: Annotated[
         str, typer.Option(help="robust clips rare spikes; minmax covers all that it sees.")
     ] = Options.ranges,
+    hop: Annotated[
+        int | None, typer.Option(help="Also take a stream, and decide after so many samples.")
+    ] = None,
 ) -> None:
     """Compile an ONNX model to C and PIE assembly for the ESP32-S3."""
     from liteemg.codegen.compiler import compile_model
 
-    options = Options(name, board, cores, sram, preload, tuple(wide or ()), ranges)
+    options = Options(name, board, cores, sram, preload, tuple(wide or ()), ranges, hop)
     _print_layers(compile_model(model, output, calibration, options))
 
 

@@ -54,7 +54,7 @@ def plan_streaming(program: Program, hop: int) -> tuple[Streaming, dict[int, Car
     window, unit = shape[axis], lcm(*(timeline.rate for timeline in timelines.values()))
     if hop % unit or hop >= window:
         nearest = min(max(round(hop / unit), 1), (window - 1) // unit) * unit
-        cure = f"the nearest that is, is {nearest}" if nearest else "this model has none"
+        cure = f"the nearest exact hop is {nearest}" if nearest else "this model has none"
         raise InputError(
             f"a hop of {hop} samples is not exact: it must be a multiple of {unit}, "
             f"and less than the window of {window}; {cure}"

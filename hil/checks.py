@@ -9,6 +9,7 @@ from . import metrics
 from .evaluation import Evaluation, Outputs
 from .limits import DEFAULT_MIN_AGREEMENT, FEWEST_DECISIONS, Limits
 from .report import Check, counted
+from .streamed import Streamed
 from .trials import Trials
 
 
@@ -18,6 +19,11 @@ def exactness_check(manifest: Manifest, trials: Trials) -> Check:
     if tolerance := max(layer.arithmetic.tolerance for layer in layers):
         detail += f", float stages to within {counted(tolerance, 'step')}"
     return Check("bit-exact", not trials.problem, trials.problem or detail)
+
+
+def streaming_check(streamed: Streamed) -> Check:
+    detail = f"each of {streamed.decisions} streamed decisions equals that of its whole window"
+    return Check("streaming", not streamed.problem, streamed.problem or detail)
 
 
 def sqnr_check(name: str, what: str, sqnr_db: float, limits: Limits) -> Check:

@@ -65,6 +65,16 @@ class Device:
         """Run with no observer."""
         return CycleSplit(*_CYCLES.unpack(self._ask(Command.TIME)[1]))
 
+    def reset(self) -> None:
+        self._ask(Command.RESET)
+
+    def push(self, samples: Array) -> tuple[int, CycleSplit]:
+        """Give a build with a hop up to a window of samples; return the decisions that it made."""
+        self.load([samples])
+        _, reply = self._ask(Command.PUSH, size=len(samples))
+        decisions = int.from_bytes(reply[_CYCLES.size :], "little")
+        return decisions, CycleSplit(*_CYCLES.unpack_from(reply))
+
     def profile(self) -> list[CycleSplit]:
         """Run, and return the cycles of each layer."""
         self._ask(Command.PROFILE)

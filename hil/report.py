@@ -68,6 +68,8 @@ class Report:
     latency_ms: float | None
     slowest_ms: float | None
     cycles: int | None
+    streaming_latency_ms: float | None
+    hop_work_ms: float | None
     macs: int
     macs_per_cycle: float | None
     float_ms: float
@@ -95,6 +97,8 @@ class Report:
         left_out = {"build", "samples", "evaluation", "outputs"}
         if self.accuracy_float is None:
             left_out |= {"accuracy_float", "accuracy_int8"}
+        if not manifest.streaming:
+            left_out |= {"streaming_latency_ms", "hop_work_ms"}
         if self.reference_ms is None:
             left_out |= {"reference_ms", "reference_sqnr_db"}
         own = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in left_out}

@@ -108,6 +108,9 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
         latency = f"{report.latency_ms:,.3f} ms, {report.timing}: {report.cycles:,} cycles"
         rate = f", {report.macs_per_cycle:.2f} MAC/cycle" if report.macs else ""
         yield "latency", f"{latency}{rate} (median of {report.timed_count}, from cold caches)"
+    if report.streaming_latency_ms:
+        latency = f"{report.streaming_latency_ms:,.3f} ms from a hop's last sample to its decision"
+        yield "streamed", f"{latency}; {report.hop_work_ms:,.3f} ms of work in a hop, at most"
     pytorch = f", {report.reference_ms:,.3f} ms in the reference" if report.reference_ms else ""
     yield "float", f"{report.float_ms:,.3f} ms in onnxruntime{pytorch}, measured on this host"
     memory = {"SRAM": report.sram_bytes, "PSRAM": report.psram_bytes, "flash": report.flash_bytes}

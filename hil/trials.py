@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from threadpoolctl import threadpool_limits
+
 from liteemg.codegen.build import Manifest
 from liteemg.codegen.encoding import Array
 
@@ -12,6 +14,7 @@ from .device import Device, connect
 from .evaluation import Progress, no_progress
 from .exactness import Mismatch, first_mismatch
 from .sim import CycleSplit, ProgramStopped
+from .streamed import Streamed, check_stream
 from .targets import Target
 
 
@@ -24,6 +27,7 @@ class Trials:
     outputs: dict[int, list[Array]] = field(default_factory=dict)  # stored, by sample
     cycles: dict[int, CycleSplit] = field(default_factory=dict)  # by sample, with no observer
     layer_cycles: list[CycleSplit] | None = None
+    streamed: Streamed | None = None
     mismatch: Mismatch | None = None
     fault: str | None = None  # why the program stopped
 
@@ -74,6 +78,8 @@ def run_trials(
                     elif profile and device.timing != "none":
                         device.load([stored[0] for stored in stored_inputs])
                         trials.layer_cycles = device.profile()
+                if manifest.streaming and copy == copies - 1:
+                    trials.streamed = check_stream(device, manifest, stored_inputs[0])
         except ProgramStopped as fault:
             trials.fault = str(fault)
             stop.set()
@@ -82,7 +88,8 @@ def run_trials(
             raise
 
     copies = min(target.copies, count + profile)
-    with ThreadPoolExecutor(copies) as pool:
+    # The targets have the cores, and threads of BLAS would only spin for them.
+    with threadpool_limits(1), ThreadPoolExecutor(copies) as pool:
         others = [pool.submit(serve, copy, copies) for copy in range(1, copies)]
         try:
             serve(0, copies)

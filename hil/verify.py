@@ -17,7 +17,7 @@ from liteemg.codegen.samples import Samples
 from liteemg.common.errors import InputError
 
 from . import metrics
-from .checks import closeness_checks, exactness_check, latency_check, sqnr_check
+from .checks import closeness_checks, exactness_check, latency_check, sqnr_check, streaming_check
 from .evaluation import (
     Evaluation,
     Progress,
@@ -104,6 +104,10 @@ def verify(
             checks.append(
                 sqnr_check("reference", "against the reference", reference_sqnr_db, limits)
             )
+    if streamed := trials.streamed:
+        checks.append(streaming_check(streamed))
+    streaming_cycles = (streamed.last_sample_cycles, streamed.hop_cycles) if streamed else (0, 0)
+    streaming_ms, hop_work_ms = (_ms(each, trials) if each else None for each in streaming_cycles)
     if limits.max_ms and slowest_ms is not None:
         checks.append(latency_check(slowest_ms, trials, limits.max_ms))
 
@@ -128,6 +132,8 @@ def verify(
         latency_ms=_ms(median, trials) if median else None,
         slowest_ms=slowest_ms,
         cycles=median,
+        streaming_latency_ms=streaming_ms,
+        hop_work_ms=hop_work_ms,
         macs=macs,
         macs_per_cycle=macs / median if median else None,
         float_ms=evaluation.float_ms,

@@ -18,6 +18,10 @@ typedef struct {
     hil_cycles *layer_cycles;
     liteemg_status (*init)(const liteemg_context *context);
     liteemg_status (*run)(const liteemg_context *context);
+    /* NULL in a build without a hop. */
+    liteemg_status (*reset)(const liteemg_context *context);
+    liteemg_status (*push)(const liteemg_context *context, uint32_t count, uint32_t *decisions);
+    uint32_t most_pushed;
 } hil_model;
 
 extern const hil_model hil_served_model;

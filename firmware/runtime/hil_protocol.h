@@ -24,7 +24,9 @@ typedef enum {
     HIL_TIME,      /* runs the model from cold caches, and gives its hil_cycles */
     HIL_PROFILE,   /* likewise, and keeps a hil_cycles for each layer */
     HIL_TRACE,     /* likewise, but first gives any number of HIL_OBSERVED replies */
-    HIL_CONTINUE   /* asks for what follows a HIL_OBSERVED; anything else abandons the trace */
+    HIL_CONTINUE,  /* asks for what follows a HIL_OBSERVED; anything else abandons the trace */
+    HIL_RESET,     /* begins a new signal, in a build with a hop */
+    HIL_PUSH, /* `size` samples from the input buffer; gives hil_cycles, then the decisions made */
 } hil_command;
 
 typedef enum {

@@ -207,6 +207,24 @@ static hil_status run(void) {
     return status;
 }
 
+static uint32_t decisions;
+
+HIL_IN_SRAM static liteemg_status push_requested(const liteemg_context *with) {
+    return model->push(with, request.size, &decisions);
+}
+
+static hil_status push(void) {
+    context.observe = NULL;
+    fill_with_junk(model->inputs, model->outputs);
+    hil_cycles cycles = {{0}};
+    hil_status status = outcome(run_from_cold(push_requested, &cycles));
+    if (status == HIL_DONE) {
+        add_to_reply(&cycles, sizeof cycles);
+        add_to_reply(&decisions, sizeof decisions);
+    }
+    return status;
+}
+
 static hil_status carry_out(void) {
     if (request.command == HIL_HELLO)
         return hello();
@@ -218,6 +236,10 @@ static hil_status carry_out(void) {
         return transfer();
     if (request.command >= HIL_TIME && request.command <= HIL_TRACE)
         return run();
+    if (request.command == HIL_RESET && model->reset)
+        return outcome(model->reset(&context));
+    if (request.command == HIL_PUSH && model->push && request.size <= model->most_pushed)
+        return push();
     return HIL_BAD_REQUEST;
 }
 
