@@ -63,7 +63,7 @@ def train(
     """
     started = time.monotonic(), time.process_time()
     progress("reading", 0, 0)
-    datasets = _choose_datasets(load_corpus(corpus), settings)
+    datasets = choose_datasets(load_corpus(corpus), settings)
     parent = files.load_run(settings.start) if settings.start else None
     architecture = _choose_architecture(datasets, settings, parent, folder)
     data = [prepare(dataset, architecture, settings) for dataset in datasets]
@@ -167,7 +167,7 @@ def choose_classes(
     return classes, {label: index for index, label in enumerate(classes)}
 
 
-def _choose_datasets(datasets: list[Dataset], settings: Settings) -> list[Dataset]:
+def choose_datasets(datasets: list[Dataset], settings: Settings) -> list[Dataset]:
     chosen = [dataset for dataset in datasets if settings.dataset in (None, dataset.name)]
     if not chosen or (len(chosen) > 1 and not settings.pretrain):
         names = ", ".join(dataset.name for dataset in datasets)
