@@ -39,7 +39,8 @@ def generated_sources() -> dict[str, str]:
 
 def _handler(instruction: Instruction) -> str:
     """An effect works on copies, so that all of a fused instruction sees the old registers."""
-    copies, results = [], []
+    copies: list[str] = []
+    results: list[str] = []
     for index, operand in enumerate(instruction.operands):
         field = f"decoded->operands[{index}]"
         if operand.file == "immediate":

@@ -9,13 +9,13 @@ from .table import family, single
 # fmt: off
 FLOAT = [
     *family("fr=float fs@late ft@late", "00.. 1010 rrrr ssss tttt 0000", """
-        add.s  00  fr = float_result(F(fs) + F(ft), fs, ft, 0)
-        sub.s  01  fr = float_result(F(fs) - F(ft), fs, ft, 0)
-        mul.s  10  fr = float_result(F(fs) * F(ft), fs, ft, 0)
+        add.s  00  fr = float_result(F(fs) + F(ft), ft, fs, 0)
+        sub.s  01  fr = float_result(F(fs) - F(ft), ft, fs, 0)
+        mul.s  10  fr = float_result(F(fs) * F(ft), ft, fs, 0)
     """),
     *family("fr@late+float fs@late ft@late", "010. 1010 rrrr ssss tttt 0000", """
-        madd.s  0  fr = float_result(fmaf(F(fs), F(ft), F(fr)), fr, fs, ft)
-        msub.s  1  fr = float_result(fmaf(-F(fs), F(ft), F(fr)), fr, fs, ft)
+        madd.s  0  fr = float_result(fmaf(F(fs), F(ft), F(fr)), fr, ft, fs)
+        msub.s  1  fr = float_result(fmaf(-F(fs), F(ft), F(fr)), fr, ft, fs)
     """),
     *family("ar=to_integer fs@late imm", "1... 1010 rrrr ssss iiii 0000", """
         round.s   000  ar = to_signed(nearbyint(scaled(fs, imm)))

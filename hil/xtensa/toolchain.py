@@ -115,8 +115,8 @@ def build_elf(
         objects = _compile_all(toolchain, sources, scratch.parent, include_dirs, list(_C_FLAGS))
         symbols = [f"--defsym=_{name}={value}" for name, value in memory_map(board).items()]
         command = [toolchain.linker, "--no-relax", "--gc-sections", "-znoexecstack", *symbols]
-        inputs = ["-T", RUNTIME / "link.ld", *objects, _runtime_library(toolchain)]
-        _run([*command, *inputs, "-o", scratch], f"link {elf.name} for board {board.name}")
+        inputs = [RUNTIME / "link.ld", *objects, _runtime_library(toolchain)]
+        _run([*command, "-T", *inputs, "-o", scratch], f"link {elf.name} for board {board.name}")
 
 
 @cache

@@ -80,7 +80,7 @@ INLINE uint32_t float_bits(float value) {
     return bits;
 }
 
-/* Hosts differ in which NaN they give. The FPU passes on its first NaN operand, made quiet. */
+/* Hosts differ in which NaN they give. As in QEMU, it is the first one listed, made quiet. */
 INLINE uint32_t float_result(float result, uint32_t first, uint32_t second, uint32_t third) {
     const uint32_t quiet = 0x7fc00000;
     if (!RARELY(isnan(result)))

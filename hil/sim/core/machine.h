@@ -24,10 +24,12 @@ enum { MOST_OPERANDS = 8, MOST_FIELDS = 10, MOST_FRAMES = 4096, CODE_LINE_BYTES 
     X(sram_start)                                                                                  \
     X(sram_end)                                                                                    \
     X(flash_code_start)                                                                            \
-    X(flash_data_start) X(flash_bytes) X(psram_start) X(psram_bytes) X(dcache_bytes)               \
-        X(dcache_line_bytes) X(dcache_ways) X(icache_bytes) X(icache_ways) X(flash_line_cycles)    \
-            X(psram_line_cycles) X(code_line_cycles) X(write_back_cycles) X(flash_first_cycles)    \
-                X(psram_first_cycles) X(code_first_cycles) X(cycle_limit) X(trap_unaligned)
+    X(flash_data_start)                                                                            \
+    X(flash_bytes)                                                                                 \
+    X(psram_start) X(psram_bytes) X(dcache_bytes) X(dcache_line_bytes) X(dcache_ways)              \
+        X(icache_bytes) X(icache_ways) X(flash_line_cycles) X(psram_line_cycles)                   \
+            X(code_line_cycles) X(write_back_cycles) X(flash_first_cycles) X(psram_first_cycles)   \
+                X(code_first_cycles) X(cycle_limit) X(trap_unaligned)
 #define DECLARE_SETTING(name) uint64_t name;
 typedef struct {
     SETTINGS(DECLARE_SETTING)

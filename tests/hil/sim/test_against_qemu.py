@@ -56,10 +56,13 @@ def each(mnemonics, operands):
 SKIP = "1f; addi {r}, {r}, 1; 1:"
 STEPS = [
     *each("add add.n sub and or xor addx2 addx4 addx8 subx2 subx4 subx8 min max minu maxu "
-          "mull mul16u mul16s src moveqz movnez movltz movgez", "@ {r}, {s}, {t}"),
+          "mull mul16u mul16s moveqz movnez movltz movgez", "@ {r}, {s}, {t}"),
     *each("quos quou rems remu", "movi {r}, 1; or {r}, {r}, {t}; @ {r}, {s}, {r}"),
-    *each("neg abs nsa nsau mov.n srl sra", "@ {r}, {s}"),
-    *each("ssl ssr", "@ {t}; sll {r}, {s}"),  # sll is undefined for a SAR above 32
+    *each("neg abs nsa nsau mov.n", "@ {r}, {s}"),
+    # These shifts are undefined for a SAR above 32. At 32, QEMU errs unless a jump comes between.
+    *each("sll srl sra", "ssl {t}; j 1f; 1: @ {r}, {s}"),
+    *each("sll srl sra", "ssr {t}; @ {r}, {s}"),
+    *each("ssl ssr", "@ {r}; src {r}, {s}, {t}"),
     *each("sext clamps", "@ {r}, {s}, {3} + 7"),
     *each("addi", "@ {r}, {s}, {7} - 128"),
     "addi.n {r}, {s}, {2} + 1", "addi.n {r}, {s}, -1", "addmi {r}, {s}, ({7} - 128) * 256",

@@ -141,6 +141,13 @@ def test_a_refused_program_leaves_the_earlier_file(tmp_path, program, message):
     assert (tmp_path / "program.elf").read_text() == "earlier"
 
 
+def test_the_crash_of_clang_on_many_spills_is_explained(tmp_path):
+    loads = "".join(f"int x{i} = port;" for i in range(400))
+    stores = "".join(f"port = x{i};" for i in range(400))
+    with pytest.raises(InputError, match="split the function"):
+        build(tmp_path, f"volatile int port; int main(void) {{ {loads} {stores} }}")
+
+
 def test_without_clang_platformio_s_gcc_is_found_or_the_cure_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("PLATFORMIO_CORE_DIR", str(tmp_path))
