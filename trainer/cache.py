@@ -12,10 +12,10 @@ import pandas as pd
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from liteemg.common.conditioning import Filter
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
-from .conditioning import Filter
 from .corpus import Dataset
 from .recording import Floats, Recording
 

@@ -7,7 +7,8 @@ channel's standard deviation. A level is a number, or one for each window as [ba
 import numpy as np
 from numpy.random import Generator
 
-from .conditioning import HIGH_PASS_ORDER, Filter
+from liteemg.common.conditioning import HIGH_PASS_ORDER, Filter
+
 from .recording import Floats, Integers
 from .windows import Windows
 

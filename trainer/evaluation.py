@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from sklearn.metrics import confusion_matrix, f1_score
 
+from liteemg.common.conditioning import Metadata
+
 from .baselines import Predictor, fit_energy_threshold, fit_lda
-from .conditioning import Metadata
 from .disturbances import add_hum, add_motion, add_noise, change_gain, kill_channel
 from .recording import Floats, Integers
 from .windows import Windows, evenly, slide

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from liteemg.common.conditioning import Conditioning, Filter
 from liteemg.common.errors import InputError
 
-from .conditioning import Conditioning, Filter
 from .evaluation import outputs
 from .inspection import find_faults
 from .readers import read_recordings

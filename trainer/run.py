@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
+from liteemg.common.conditioning import Frozen, Metadata
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
-from .conditioning import Frozen, Metadata
 from .corpus import require_format
 from .models.gate import GATE_CHANNELS, GATE_RATE, Gate
 from .models.liteemg_fm import PAPER_FLOOR, PAPER_FRAMING, Framing, LiteEmgFm

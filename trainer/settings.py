@@ -5,9 +5,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from liteemg.common.conditioning import Frozen
 from liteemg.common.errors import InputError
 
-from .conditioning import Frozen
 from .corpus import Group, Ids, Split
 
 ModelName = Literal["small", "paper", "gate"]

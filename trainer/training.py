@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import torch
 
+from liteemg.common.conditioning import METADATA_KEY, Metadata
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
 from . import run as files
 from .cache import load_signals
-from .conditioning import METADATA_KEY, Metadata
 from .corpus import Dataset, Split, load_corpus
 from .evaluation import evaluate
 from .export import LOOSE_TOLERANCE, TOLERANCE, export_onnx

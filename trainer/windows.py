@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
+from liteemg.common.conditioning import Conditioning
+
 from .cache import Signals
-from .conditioning import Conditioning
 from .recording import Floats, Integers
 
 BATCH_SAMPLES = 2**20  # of all channels, in one batch of evaluation

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from scipy import signal
 
+from liteemg.common.conditioning import Filter
 from liteemg.common.errors import InputError
 from liteemg.trainer.cache import load_signals
-from liteemg.trainer.conditioning import Filter
 from liteemg.trainer.corpus import Split, load_corpus
 from liteemg.trainer.splits import labelled, split_trials
 from liteemg.trainer.windows import Windows, fit_conditioning

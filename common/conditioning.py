@@ -4,12 +4,13 @@ from fractions import Fraction
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 from scipy import signal
 
-from liteemg.common.errors import InputError
+from .errors import InputError
 
-from .recording import Floats
+Floats = NDArray[np.float32]
 
 METADATA_KEY = "liteemg"
 METADATA_FORMAT = 1
