@@ -38,11 +38,32 @@ def compile_command(
     hop: Annotated[
         int | None, typer.Option(help="Also take a stream, and decide after so many samples.")
     ] = None,
+    weight_bits: Annotated[
+        int | None, typer.Option(help="8, or 7 packed. [default: 8 if the flash has room]")
+    ] = None,
+    flash_reserve: Annotated[
+        int, typer.Option(help="KB of flash left for the application.")
+    ] = Options.flash_reserve_kb,
+    psram_reserve: Annotated[
+        int, typer.Option(help="KB of PSRAM left for the application.")
+    ] = Options.psram_reserve_kb,
 ) -> None:
     """Compile an ONNX model to C and PIE assembly for the ESP32-S3."""
     from liteemg.codegen.compiler import compile_model
 
-    options = Options(name, board, cores, sram, preload, tuple(wide or ()), ranges, hop)
+    options = Options(
+        name,
+        board,
+        cores,
+        sram,
+        preload,
+        tuple(wide or ()),
+        ranges,
+        hop,
+        weight_bits,
+        flash_reserve,
+        psram_reserve,
+    )
     _print_layers(compile_model(model, output, calibration, options))
 
 

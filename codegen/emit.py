@@ -53,7 +53,7 @@ class _LayerRow:
 def emit(plan: Plan) -> tuple[dict[str, bytes], Manifest]:
     name, steps = plan.options.name, Steps(plan)
     program = plan.bound.program
-    blob = b"".join(map(plan.bound.payload, plan.payload_offsets))
+    blob = plan.blob
     memory = _memory(plan)
     inputs, outputs = (
         _buffers(plan, "input", program.inputs),
@@ -83,6 +83,7 @@ def emit(plan: Plan) -> tuple[dict[str, bytes], Manifest]:
         "offset_bits": offset_bits,
         "copied_to_sram": plan.constant_bytes[Region.SRAM],
         "copied_to_psram": plan.constant_bytes[Region.PSRAM],
+        "psram_source": plan.blob_start(Region.PSRAM),
         "at": _spelled,
     }
     sources = {
@@ -175,7 +176,7 @@ def _memory(plan: Plan) -> Memory:
         arena_bytes=plan.size(Region.SRAM),
         sram_bytes=plan.size(Region.SRAM) + resident_code + engine * plan.placement.resident_engine,
         psram_bytes=plan.size(Region.PSRAM),
-        flash_bytes=sum(plan.constant_bytes.values()) + engine + code,
+        flash_bytes=len(plan.blob) + engine + code,
     )
 
 

@@ -63,6 +63,12 @@ class Operator(ABC):
     def quantise(self, inputs: Sequence[Operand], output: Encoding) -> tuple[Arithmetic, Encoding]:
         """Return the integer form, and its output's encoding: `output`, unless that cannot be."""
 
+    def weight_count(self) -> int:
+        return 0
+
+    def use_weight_bits(self, bits: int) -> None:  # noqa: B027
+        """Keep any weights that multiply 8-bit inputs within this many bits."""
+
     def widening_cycles(self) -> int:
         """Roughly what a 16-bit input adds to the time, beyond moving twice the bytes."""
         return 0

@@ -20,6 +20,9 @@ class Options:
     wide: tuple[str, ...] = ()  # tensors or layers whose output gets 16 bits; patterns work
     ranges: str = "robust"  # how calibration chooses each tensor's range
     hop: int | None = None  # samples between decisions, for a build that also takes a stream
+    weight_bits: int | None = None  # 8, or 7 packed; by default 8 if the flash has room
+    flash_reserve_kb: int = 768  # left for the application: ESP-IDF with NimBLE, and its data
+    psram_reserve_kb: int = 128  # likewise, beside the model's inputs and outputs
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z]\w{0,39}", self.name, re.ASCII):
@@ -35,6 +38,10 @@ class Options:
             raise InputError(f"--sram is above 0 and at most {MOST_SRAM_KB}, not {self.sram_kb:g}")
         if self.hop is not None and self.hop < 1:
             raise InputError(f"a hop is at least one sample, not {self.hop}")
+        if self.weight_bits not in (None, 7, 8):
+            raise InputError(f"weights have 7 or 8 bits, not {self.weight_bits}")
+        if min(self.flash_reserve_kb, self.psram_reserve_kb) < 0:
+            raise InputError("a reserve of flash or PSRAM cannot be negative")
         if self.ranges not in RANGE_METHODS:
             raise InputError(f"ranges are {' or '.join(RANGE_METHODS)}, not {self.ranges!r}")
 

@@ -1,7 +1,7 @@
 """Fit a program into the SRAM budget, as fast as it can be made to run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from math import ceil, inf, log2
@@ -12,18 +12,20 @@ from .allocate import Allocation, Region, allocate
 from .bind import Bound
 from .boards import Board
 from .functions import Function
+from .kernel import round_up
 from .options import Options
+from .packing import LINE_BYTES, pack
 from .placement import Placement, Room, fetch_ahead_bytes, place
 from .schedule import Schedule, Scheduler
 
 MARK_BYTES = (
     16  # at the start of the arena, for the state: who initialised it, and a stream's place
 )
-PSRAM_RESERVE = 128 * 1024  # for the application, beside the model's inputs and outputs
 ENGINE_CODE_BYTES = 1792  # at most
 # Half the arena is worth this share of the run, but never more than a fifth of a millisecond.
 FRUGAL_SLOWDOWN, FRUGAL_MOST_CYCLES = 0.05, 48_000
 LAVISH_SLOWDOWN = 0.01  # with a budget given; the rest of it can then hold weights
+BLOB_ORDER = (Region.SRAM, Region.FLASH, Region.PSRAM)
 FRUGAL_STEP = 0.9
 FRUGAL_FLOOR_BYTES = 8192  # less is not worth saving
 LEAST_REUSE_TO_STAGE = 8  # multiplications by each weight
@@ -41,12 +43,20 @@ class Plan:
     allocation: Allocation
     staged_layers: frozenset[int]  # each block of their weights is copied to SRAM before use
     placement: Placement
+    packed: bool = False  # the constants that go to PSRAM are packed in flash
+
+    @cached_property
+    def blob(self) -> bytes:
+        parts = {r: b"".join(map(self.bound.payload, self._layers_in(r))) for r in BLOB_ORDER}
+        if self.packed:
+            parts[Region.PSRAM] = pack(parts[Region.PSRAM])
+        return b"".join(parts.values())
 
     @cached_property
     def payload_offsets(self) -> dict[int, int]:
         """Where each layer's constants start in the blob, which holds them region by region."""
         offsets, offset = {}, 0
-        for region in Region:
+        for region in BLOB_ORDER:
             for index in self._layers_in(region):
                 offsets[index] = offset
                 offset += self.bound.payload_bytes(index)
@@ -57,7 +67,12 @@ class Plan:
         return {each: sum(map(self.bound.payload_bytes, self._layers_in(each))) for each in Region}
 
     def activations_start(self, region: Region) -> int:
-        return self.constant_bytes[region] + MARK_BYTES * (region is Region.SRAM)
+        if region is Region.SRAM:
+            return MARK_BYTES + self.constant_bytes[region]
+        return round_up(self.constant_bytes[region], LINE_BYTES)
+
+    def blob_start(self, region: Region) -> int:
+        return sum(self.constant_bytes[each] for each in BLOB_ORDER[: BLOB_ORDER.index(region)])
 
     def size(self, region: Region) -> int:
         return self.activations_start(region) + self.allocation.size(region)
@@ -77,7 +92,9 @@ def plan_memory(
     chains = allocation.schedule.chains
     strips = {i: chain.fetches[i] for chain in chains for i in chain.layers}
     ports = (*bound.program.inputs, *bound.program.outputs)
-    reserve = PSRAM_RESERVE + sum(bound.buffer_bytes(port.tensor) for port in ports)
+    reserve = 1024 * options.psram_reserve_kb + sum(
+        bound.buffer_bytes(port.tensor) for port in ports
+    )
     room = Room(
         arena_bytes=allocation.size(Region.SRAM) + MARK_BYTES,
         sram_bytes=budget - allocation.size(Region.SRAM),
@@ -87,10 +104,16 @@ def plan_memory(
     placement = place(bound, functions, strips, board, room, options)
     staged = frozenset(index for index in staged if placement.regions[index] is not Region.SRAM)
     plan = Plan(bound, functions, board, options, allocation, staged, placement)
-    if (blob_bytes := sum(plan.constant_bytes.values())) > board.flash_bytes:
+    room_bytes = board.flash_bytes - 1024 * options.flash_reserve_kb
+    if plan.constant_bytes[Region.PSRAM] and (
+        options.weight_bits == 7 or len(plan.blob) > room_bytes
+    ):
+        plan = replace(plan, packed=True)
+    if len(plan.blob) > room_bytes:
         raise InputError(
-            f"the weights take {blob_bytes / 2**20:.1f} MB, and board {board.name} has "
-            f"{board.flash_bytes / 2**20:g} MB of flash; choose a larger board or a smaller model"
+            f"the weights take {len(plan.blob) // 1024:,} KB of flash; board {board.name} has "
+            f"{board.flash_bytes // 1024:,} KB, of which {options.flash_reserve_kb:,} KB are "
+            "reserved for the application; choose a larger board or a smaller --flash-reserve"
         )
     return plan
 

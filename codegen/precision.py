@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from liteemg.common.errors import InputError
 
+from .boards import load_board
 from .calibrate import Observed
 from .encoding import Encoding
 from .graph import Graph, Operator, Value
@@ -17,6 +18,7 @@ POOR_NOISE = 10 ** (-22 / 10)  # a tensor that 8 bits leave this noisy gets 16, 
 POOR_INPUT_NOISE = 10 ** (-28 / 10)  # a first layer is cheap, and its noise reaches all others
 SPARE_TIME = 0.02  # the share of the run that may go on widening the others
 MOST_SPARE_ELEMENTS = 4096
+WEIGHT_OVERHEAD = 1.06  # biases, tables, and the layers that get 16 bits
 CYCLES_PER_WIDE_ELEMENT = 1.5
 
 
@@ -37,6 +39,13 @@ class _Family:
     def widening_cycles(self) -> float:
         moved = sum(member.shape.size for member in self.members) * CYCLES_PER_WIDE_ELEMENT
         return moved + sum(reader.widening_cycles() for reader in self.readers)
+
+
+def choose_weight_bits(graph: Graph, options: Options) -> int:
+    """Seven, if eight would leave too little flash for an application."""
+    room = load_board(options.board).flash_bytes - 1024 * options.flash_reserve_kb
+    needed = sum(operator.weight_count() for operator in graph.operators) * WEIGHT_OVERHEAD
+    return options.weight_bits or (8 if needed <= room else 7)
 
 
 def propose_encodings(

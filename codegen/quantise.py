@@ -14,7 +14,7 @@ from .calibrate import Observed
 from .encoding import Array, Encoding
 from .graph import Graph, Operand, Operator, Value
 from .options import Options
-from .precision import propose_encodings
+from .precision import choose_weight_bits, propose_encodings
 from .program import Layer, Port, Program, Tensor
 from .source import Source
 
@@ -27,6 +27,7 @@ def quantise(
     source: Source, graph: Graph, observed: Mapping[Value, Observed], options: Options
 ) -> Program:
     proposed = propose_encodings(graph, observed, options)
+    weight_bits = choose_weight_bits(graph, options)
     count = len(observed[graph.inputs[0]].kept) if observed else 0
     last_reader = {value: operator for operator in graph.operators for value in operator.inputs}
     indices: dict[Value, int] = {}
@@ -58,6 +59,7 @@ def quantise(
         for value in operator.inputs:
             if value not in indices:
                 define(value, value.given or _constant_encoding(value))
+        operator.use_weight_bits(weight_bits)
         inputs = [operands[value] for value in operator.inputs]
         arithmetic, encoding = operator.quantise(
             inputs, _output_encoding(operator, inputs, proposed)

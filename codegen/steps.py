@@ -104,8 +104,7 @@ class Steps:
     def _place_constants(self, index: int) -> Address:
         plan, bound = self._plan, self._bound
         region = plan.placement.regions[index]
-        in_sram = plan.constant_bytes[Region.SRAM]
-        shift = {Region.SRAM: MARK_BYTES, Region.PSRAM: -in_sram, Region.FLASH: 0}
+        shift = {Region.SRAM: MARK_BYTES, Region.FLASH: 0, Region.PSRAM: -plan.blob_start(region)}
         start = Address(region, plan.payload_offsets[index] + shift[region])
         end = start + round_up(len(bound.kernels[index].constants))
         for tensor in bound.constant_inputs(index):

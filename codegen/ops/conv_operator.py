@@ -27,6 +27,7 @@ class Convolution(Operator):
     weight_steps: Array | None = None  # for each output, if the file holds the weights quantised
     low: float = -inf
     high: float = inf
+    weight_bits: int = 8
 
     takes_channel_scales = True
     gives_channel_scales = True
@@ -34,6 +35,13 @@ class Convolution(Operator):
     @property
     def _pixels(self) -> int:
         return self.rows.count * self.rows.pool * self.columns.count * self.columns.pool
+
+    def weight_count(self) -> int:
+        return self.weights.size
+
+    def use_weight_bits(self, bits: int) -> None:
+        if bits < self.weight_bits:
+            self.weight_bits, self.weight_steps = bits, None
 
     def widening_cycles(self) -> int:
         return round(self.weights.size * max(self._pixels / 16, FETCH_CYCLES_PER_WEIGHT))
@@ -88,7 +96,9 @@ class Convolution(Operator):
             unseen if as_given else inputs[0], self.rows, self.columns, self.groups
         )
 
+        limit = 128 if as_given else weight_limit(source.bits, self.weight_bits, exact.shape[1])
         needs = Needs(
+            limit=limit,
             weights=exact,
             importance=self._importance(exact, statistics, output),
             error_gain=statistics.error_gain,
@@ -98,7 +108,6 @@ class Convolution(Operator):
             per_channel=bool(output.scale.ndim),
         )
         needed_shift = 0
-        limit = 128 if as_given else weight_limit(source.bits, exact.shape[1])
         while True:
             if as_given:
                 gains = self.weight_steps * source.scale / output.scale

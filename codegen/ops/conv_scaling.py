@@ -78,6 +78,7 @@ class Needs:
     """A layer whose weights are real numbers: steps of the output for one step of the input."""
 
     weights: Array  # outputs x products
+    limit: int  # of a stored weight
     importance: Array  # of each output; the sum is 1
     error_gain: float  # the variance in a sum for each unit of variance in every weight
     pixels: int
@@ -86,8 +87,10 @@ class Needs:
     per_channel: bool  # whether each output may have its own scale
 
 
-def weight_limit(input_bits: int, products: int) -> int:
-    return 127 if input_bits == 8 else min(WIDE_WEIGHT_LIMIT, WIDE_WEIGHT_TOTAL // products)
+def weight_limit(input_bits: int, weight_bits: int, products: int) -> int:
+    if input_bits == 8:
+        return (1 << weight_bits - 1) - 1
+    return min(WIDE_WEIGHT_LIMIT, WIDE_WEIGHT_TOTAL // products)
 
 
 def choose_scaling(needs: Needs, least_shift: int) -> Scaling:
@@ -95,7 +98,7 @@ def choose_scaling(needs: Needs, least_shift: int) -> Scaling:
     sizes, products = np.abs(needs.weights), needs.weights.shape[1]
     totals = sizes.sum(axis=1)
     # The gain at which each output's largest weight just fits.
-    fitting = sizes.max(axis=1) / weight_limit(needs.input_bits, products)
+    fitting = sizes.max(axis=1) / needs.limit
 
     def drains(scaling: Scaling) -> int:
         worst = float((totals / scaling.gains / scaling.coarsening).max())

@@ -85,6 +85,18 @@ def test_weights_behind_the_cache(tmp_path, options):
     assert ("Cache_Start_DCache_Preload" in code) == options.get("preload", True)
 
 
+def test_weights_take_seven_bits_when_eight_leave_too_little_flash(tmp_path):
+    model, options = heavy_network(), {"board": "n8r8", "sram_kb": 64}
+    plain, _ = build_model(model, tmp_path, **options)
+    room_kb = plain.manifest.memory.flash_bytes * 93 // 100 // 1024
+    packed = check_model(
+        model, tmp_path, min_sqnr_db=25, flash_reserve_kb=8192 - room_kb, **options
+    )
+    assert (packed.source_folder / "model_weights.bin").stat().st_size <= room_kb * 1024
+    with pytest.raises(InputError, match=r"take \d+ KB of flash.*8,192 KB, of which 8,000 KB"):
+        build_model(model, tmp_path, flash_reserve_kb=8000, **options)
+
+
 @pytest.mark.parametrize("cores", [1, 2])
 def test_the_linker_uses_no_more_sram_than_the_plan_says(tmp_path, cores):
     build, _ = build_model(residual_network(2), tmp_path, cores=cores, sram_kb=200)

@@ -63,9 +63,8 @@ def test_each_decision_is_that_of_its_whole_window(tmp_path, model, options, tar
     program = build.manifest.program
     (windows,) = np.load(samples).values()
     stored = program.encoding(program.inputs[0]).quantise(windows)
-    with prepare_target(build, target, strict=True) as prepared:
-        with connect(prepared, build.manifest) as device:
-            streamed = check_stream(device, build.manifest, stored, hops=40)
+    with prepare_target(build, target, strict=True) as at, connect(at, build.manifest) as device:
+        streamed = check_stream(device, build.manifest, stored, hops=40)
     assert (streamed.problem, streamed.decisions) == (None, 41)
 
 
