@@ -10,6 +10,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from liteemg.common.errors import InputError
+
 from ..encoding import Array, Encoding
 from ..graph import Operand, Operator
 from ..kernel import Kernel, Layout, Reach, Shape, round_up
@@ -22,6 +24,7 @@ FINEST = Exponential(136, 18.153)
 USUAL_SCORE = 110  # steps of 1/240 reach this far, and finer ones gain little
 UNCALIBRATED_SCORE = 1000
 LEAST_TOTAL = 2**14  # the weights sum to less only if every score is below the range
+MOST_SCORE = 4096  # which the coarsest steps, of 2/15, still reach
 HEADROOM = 4  # over the largest score in calibration
 
 
@@ -58,9 +61,9 @@ class IntegerAttention(Arithmetic):
     def _attend(self, inputs: Sequence[Array]) -> Array:
         scores = self.key.product(self.query.lanes(inputs[0]), inputs[1])
         scores = saturate(scores, self.score_shift)
-        mask = self.input_mask.lanes(inputs[3]) if self.input_mask else self.constant_mask
-        if mask is not None:
-            scores = saturate(scores + mask + mask)
+        for mask in (self.constant_mask, self.input_mask and self.input_mask.lanes(inputs[3])):
+            if mask is not None:
+                scores = saturate(scores + mask + mask)
         peak = np.maximum(scores.max(-1, keepdims=True), LOWEST + self.exponential.span)
         weights = self.exponential.apply(scores - peak)
         sums = self.value.product(weights, inputs[2])
@@ -120,6 +123,13 @@ class Attention(Operator):
         doublings = min(max(math.ceil(math.log2(reach)), -finest_shift, 0), FINEST.bits)
         exponential = replace(FINEST, bits=FINEST.bits - doublings)
 
+        constant_mask, input_mask, mask_step = None, None, 2 * exponential.step
+        if self.constant_mask is not None:
+            constant_mask = np.rint(self.constant_mask / mask_step).clip(LOWEST).astype(np.int16)
+        if len(inputs) > 3:
+            ratio = float(rowwise.high_scale(inputs[3].encoding)) / mask_step
+            input_mask = InputMask(self.stacks[3], *rowwise.fixed_point(ratio))
+
         scales = values.scales(value)
         value_panel, exponent = Panel.of(values, value, scales / scales.max(), 16, transposed=False)
         totals = (LEAST_TOTAL, keys.lines << 15)
@@ -130,16 +140,10 @@ class Attention(Operator):
             min(max(finest_shift + doublings, 0), rowwise.LONGEST_SHIFT),
             exponential,
             Division.of(scales.max() / 2.0**exponent, totals, output),
-            *self._masks(inputs, 2 * exponential.step),
+            constant_mask,
+            input_mask,
         )
         return arithmetic, output
-
-    def _masks(
-        self, inputs: Sequence[Operand], step: float
-    ) -> tuple[Array | None, InputMask | None]:
-        if self.constant_mask is None:
-            return None, None
-        return np.rint(self.constant_mask / step).clip(LOWEST).astype(np.int16), None
 
     def _score_range(self, inputs: Sequence[Operand]) -> float:
         """What 16 bits must reach: any score, unless that would make their steps coarse."""
@@ -151,7 +155,13 @@ class Attention(Operator):
             return min(bound, UNCALIBRATED_SCORE)
         queries, keys = (self.stacks[index].select(inputs[index].real) for index in (0, 1))
         seen = max(np.abs(q @ k.swapaxes(1, 2)).max() for q, k in zip(queries, keys, strict=True))
-        return min(bound, max(HEADROOM * float(seen) * abs(self.scale), USUAL_SCORE))
+        largest = float(seen) * abs(self.scale)
+        if largest > MOST_SCORE:
+            raise InputError(
+                f"the scores of attention {self.name!r} reach {largest:,.0f} in calibration, and "
+                f"the limit is {MOST_SCORE:,}; scale or normalise its queries and keys"
+            )
+        return min(bound, max(HEADROOM * largest, USUAL_SCORE))
 
     def output_range(self, inputs: Sequence[Encoding]) -> tuple[float, float]:
         return inputs[2].real_range
@@ -161,7 +171,3 @@ class AttentionWithInputMask(Attention):
     """Its fourth input is added to the scores."""
 
     takes_channel_scales: ClassVar[bool] = False
-
-    def _masks(self, inputs: Sequence[Operand], step: float) -> tuple[None, InputMask]:
-        ratio = float(rowwise.high_scale(inputs[3].encoding)) / step
-        return None, InputMask(self.stacks[3], *rowwise.fixed_point(ratio))

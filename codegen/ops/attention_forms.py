@@ -77,14 +77,9 @@ class Form:
         return replace(self, constant_mask=mask.astype(np.float64) + before)
 
     @property
-    def fault(self) -> str | None:
-        if self.constant_mask is None:
-            return None
-        if self.input_mask:
-            return "it has both a constant mask and one that is not"
-        if not (np.abs(self.constant_mask.max(-1)) < WIPING).all():
-            return "its mask hides every key from a query"
-        return None
+    def blinds_a_query(self) -> bool:
+        mask = self.constant_mask
+        return mask is not None and not (np.abs(mask.max(-1)) < WIPING).all()
 
 
 def _shrunk(array: Array, axes: tuple[int, ...]) -> Array:
@@ -100,8 +95,6 @@ def match_attention(source: Source, node: Node) -> Match:
     options = node.attributes
     if options.get("softcap") or any(node.inputs[4:]) or any(node.outputs[1:]):
         raise Unsupported("it has a soft cap, a cache or further outputs")
-    if set(options) & {"left_window_size", "right_window_size"}:
-        raise Unsupported("it has a sliding window")
 
     def by_head(name: str, heads: str) -> Array:
         positions = source.positions(name)
@@ -121,8 +114,12 @@ def match_attention(source: Source, node: Node) -> Match:
             raise Unsupported("its mask is shorter than its keys")
         return stacked(np.broadcast_to(mask, (*batch, queries, key.shape[2])), batch)
 
-    if options.get("is_causal"):
-        form = form.plus(spread(np.where(np.tri(queries, key.shape[2]), 0, -np.inf)))
+    ahead = np.arange(key.shape[2]) - np.arange(queries)[:, None]
+    left, right = (options.get(f"{side}_window_size", -1) for side in ("left", "right"))
+    right = 0 if options.get("is_causal") else right
+    hidden = (left >= 0) & (ahead < -left) | (right >= 0) & (ahead > right)
+    if hidden.any():
+        form = form.plus(spread(np.where(hidden, -np.inf, 0)))
     if (mask := node.input(3)) in source.constants:
         values = source.constants[mask]
         form = form.plus(spread(np.where(values, 0, -np.inf) if values.dtype == bool else values))
@@ -130,8 +127,8 @@ def match_attention(source: Source, node: Node) -> Match:
         raise Unsupported("its mask of booleans is not constant")
     elif mask:
         form = replace(form, input_mask=Part(mask, spread(source.positions(mask))))
-    if form.fault:
-        raise Unsupported(form.fault)
+    if form.blinds_a_query:
+        raise Unsupported("its mask hides every key from a query")
     return form.match(source, node, stacked(by_head(node.output, "q_num_heads"), batch))
 
 
@@ -145,7 +142,7 @@ def match_spelled_attention(source: Source, node: Node) -> Match | None:
     weights, value = (Part(name, stacked(source.positions(name), batch)) for name in node.inputs)
     scores = _before_softmax(source, weights)
     form = _scores(source, scores, value) if scores else None
-    if not form or form.fault:
+    if not form or form.blinds_a_query:
         return None
     return form.match(source, node, stacked(source.positions(node.output), batch))
 

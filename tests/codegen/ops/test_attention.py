@@ -51,7 +51,7 @@ def test_masks(options, tmp_path):
         *(net.input(*shape) for shape in [(19,), (5, 19), (3, 1, 19), (3, 5, 19)]),
     ]
     masks = [lambda s, mask=mask: net.op("Add", mask, s) for mask in added]
-    masks.append(lambda s: net.op("Where", visible, s, -1e9))
+    masks.append(lambda s: net.op("Where", visible, net.op("Add", s, added[-1]), -1e9))
     masks.append(lambda s: net.op("Mul", net.op("Where", ~visible, -np.inf, s), 0.5))
     model = net.model(*(attend(net, *operands, mask) for mask in masks))
     assert len(fused(check_model(model, tmp_path, cores=2, **options))) == len(masks)
@@ -63,6 +63,13 @@ def test_flat_and_peaked_scores(tmp_path):
     scales = (1e-4, -1.0, 20.0)
     outputs = [attend(net, *operands, lambda s, f=f: net.op("Mul", f, s)) for f in scales]
     check_model(net.model(*outputs), tmp_path, **EXACT | {"min_sqnr_db": 45})
+
+
+def test_scores_past_the_limit_are_refused(tmp_path):
+    net = Net()
+    y = attend(net, *(net.input(1, 1, 4, 8) for _ in range(3)), lambda s: net.op("Mul", s, 1e4))
+    with pytest.raises(InputError, match="the limit is 4,096"):
+        build_model(net.model(y), tmp_path)
 
 
 def test_mixed_widths_and_a_padding_mask(tmp_path):
