@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from liteemg.common.conditioning import Frozen, Metadata
+from liteemg.common.documents import require_format
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
-from .corpus import require_format
 from .models.gate import GATE_CHANNELS, GATE_RATE, Gate
 from .models.liteemg_fm import PAPER_FLOOR, PAPER_FRAMING, Framing, LiteEmgFm
 from .models.montage import MontageModel, Position
@@ -20,8 +20,8 @@ from .storage import FORMAT, load_tensors, save_tensors
 
 JOB, CHECKPOINT, WEIGHTS = "run.json", "checkpoint.safetensors", "model.safetensors"
 ONNX, CALIBRATION, TEST, METRICS = "model.onnx", "calibration.npz", "test.npz", "metrics.json"
-EMBEDDING = "embedding.onnx"
-RESULTS = (CHECKPOINT, WEIGHTS, ONNX, EMBEDDING, CALIBRATION, TEST, METRICS)
+EMBEDDING, ESTIMATOR = "embedding.onnx", "estimator.safetensors"
+RESULTS = (CHECKPOINT, WEIGHTS, ESTIMATOR, ONNX, EMBEDDING, CALIBRATION, TEST, METRICS)
 PAPER_RATE, PAPER_CHANNELS = 2000.0, 10
 
 Network = Gate | LiteEmgFm | MontageModel

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from ..recording import Recording
 from . import arrays, biosignals, corpora, devices, ninapro
 from .sheet import Choices, Sheet
 
-__all__ = ["LAYOUTS", "Choices", "find_layout", "read_recordings"]
+__all__ = ["LAYOUTS", "Choices", "blaming", "find_layout", "read_recordings"]
 
 Reader = Callable[[Path], Iterable[Sheet]]
 
@@ -66,9 +67,16 @@ def read_recordings(path: Path, choices: Choices | None = None) -> Iterator[Reco
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the path of a recording.")
     layout = find_layout(path, choices.layout)
-    try:
+    with blaming(path):
         for sheet in layout.read(path):
             yield sheet.to_recording(choices)
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong in reading a file into one line that names it."""
+    try:
+        yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except FileNotFoundError as error:
