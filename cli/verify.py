@@ -64,14 +64,14 @@ def verify(
         pytorch = load_reference(reference)
     with progress_bar(quiet=not sys.stderr.isatty()) as progress:
         report = verify(build, inputs, target, count, limits, pytorch, progress)
-    _print_layers(report)
-    _print_summary(report)
     if json:
         report.write_json(json)
     if junit:
         report.write_junit(junit)
     if save_outputs:
         report.write_outputs(save_outputs)
+    _print_layers(report)
+    _print_summary(report)
     if html:
         from liteemg.hil.page import write_page
 

@@ -98,7 +98,9 @@ def compare_evaluated(
     first, names = evaluation.outputs[0], _class_names(build)
     truth = metrics.read_truth(first, samples.labels)
     notes = metrics.range_warnings(build.manifest.program, samples.inputs)
-    notes += filter(None, [truth.problem, *map(metrics.float_problem, evaluation.outputs)])
+    float_problems = list(filter(None, map(metrics.float_problem, evaluation.outputs)))
+    notes += filter(None, [truth.problem, *float_problems])
+    layers = layers and not float_problems
     in_float, in_int8 = (metrics.decisions(first, values) for values in (first.float, first.int8))
 
     classification = regression = None

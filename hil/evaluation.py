@@ -150,7 +150,7 @@ def in_batches(
     results = []
     pool = ThreadPoolExecutor(workers)
     try:
-        with threadpool_limits(1 if len(batches) > 1 else None):
+        with threadpool_limits(1):
             for result in pool.map(function, batches):
                 results.append(result)
                 progress(activity, min(len(results) * size, len(samples)), len(samples))

@@ -243,3 +243,15 @@ def test_no_two_boxes_of_the_memory_plan_overlap(classifier):
         apart = a.offset + a.bytes <= b.offset or b.offset + b.bytes <= a.offset
         assert apart or a.last < b.first or b.last < a.first
     assert all(arena.weight_bytes <= b.offset <= arena.bytes - b.bytes for b in arena.blocks)
+
+
+def test_several_inputs_and_an_index_as_the_output(tmp_path):
+    net = Net()
+    total = net.op("Add", net.input(1, 6, 10), net.input(1, 6, 10))
+    build, path = build_model(net.model(net.op("ArgMax", total, axis=2, keepdims=0)), tmp_path)
+    inputs = list(np.load(path).values())
+    result = compare(build, Samples(inputs, sum(inputs).argmax(axis=-1)))
+    assert result.sqnr_db is None and result.classification.float.accuracy == 1
+    assert result.classification.int8.accuracy == result.top1_agreement > 0.95
+    write_page(result, tmp_path / "c.html")
+    assert export_qdq(build, path, tmp_path / "qdq.onnx").sqnr_db > 20

@@ -278,3 +278,13 @@ def test_a_missing_compiler_is_status_3(classifier, command, monkeypatch, tmp_pa
     arguments = classifier.build.folder, "--inputs", classifier.inputs, "--target", target
     status, printed = command("hil", "verify", *arguments)
     assert status == 3 and "install" in printed
+
+
+def test_a_float_model_that_gives_nan_cannot_pass(tmp_path):
+    net, positive = Net(), np.random.default_rng(0).uniform(1, 2, (8, 1, 5))
+    build, _ = build_model(net.model(net.op("Log", net.input(1, 5))), tmp_path, [positive])
+    positive[3, 0, 1] = -1
+    report = verify(build, Samples([positive]), "host")
+    assert report.bit_exact and "NaN or an infinity in 'log0' on input 3" in failed(report)["sqnr"]
+    assert report.as_dict()["sqnr_db"] is None
+    write_page(report, tmp_path / "r.html")
