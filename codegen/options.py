@@ -23,6 +23,8 @@ class Options:
     weight_bits: int | None = None  # 8, or 7 packed; by default 8 if the flash has room
     flash_reserve_kb: int = 768  # left for the application: ESP-IDF with NimBLE, and its data
     psram_reserve_kb: int = 128  # likewise, beside the model's inputs and outputs
+    sram_taken_bytes: int = 0  # of the budget, by a gate and the application
+    narrow_outputs: bool = False  # 8 bits where they do, since the outputs go over a link
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z]\w{0,39}", self.name, re.ASCII):
@@ -47,7 +49,7 @@ class Options:
 
     @property
     def sram_bytes(self) -> int:
-        return int((self.sram_kb or DEFAULT_SRAM_KB) * 1024)
+        return int((self.sram_kb or DEFAULT_SRAM_KB) * 1024) - self.sram_taken_bytes
 
     @property
     def frugal(self) -> bool:

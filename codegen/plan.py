@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
 from math import ceil, inf, log2
 
 from liteemg.common.errors import InputError
@@ -130,11 +129,10 @@ def engine_bytes(bound: Bound, schedule: Schedule) -> int:
 def _fit(bound: Bound, board: Board, options: Options, budget: int) -> Allocation:
     """Keep every activation in SRAM if any schedule can; otherwise move the largest to PSRAM."""
     sizes = {tensor: bound.buffer_bytes(tensor) for tensor in bound.activations}
-    # A stream's tensors are mostly at rest, so they may take only half of the budget.
-    resting = sorted(bound.lasting, key=bound.buffer_bytes) if board.psram_bytes else []
-    totals = accumulate(map(bound.buffer_bytes, resting))
-    outside = {tensor for tensor, total in zip(resting, totals, strict=True) if total > budget / 2}
-    sizes.update((tensor, bound.buffer_bytes(tensor)) for tensor in bound.lasting)
+    lasting = {tensor: bound.buffer_bytes(tensor) for tensor in bound.lasting}
+    # A stream's tensors are mostly at rest, so they do not crowd out the others.
+    outside = set(lasting) if board.psram_bytes and sum(lasting.values()) > budget / 2 else set()
+    sizes.update(lasting)
     spill_above = inf
     while True:
         spilled = frozenset(outside | {tensor for tensor in sizes if sizes[tensor] > spill_above})
@@ -149,10 +147,11 @@ def _fit(bound: Bound, board: Board, options: Options, budget: int) -> Allocatio
         if allocation.size(Region.SRAM) <= budget:
             return allocation
         if not board.psram_bytes or len(spilled) == len(sizes):
-            needed = ceil((allocation.size(Region.SRAM) + MARK_BYTES) / 1024)
+            beside = MARK_BYTES + options.sram_taken_bytes
+            needed = ceil((allocation.size(Region.SRAM) + beside) / 1024)
             raise InputError(
                 f"the model needs {needed} KB of SRAM on board {board.name}, and the budget is "
-                f"{(budget + MARK_BYTES) / 1024:g} KB; pass --sram {needed} or more"
+                f"{(budget + beside) / 1024:g} KB; pass --sram {needed} or more"
             )
         spill_above = 0.7 * max(size for tensor, size in sizes.items() if tensor not in spilled)
 

@@ -76,9 +76,10 @@ def propose_encodings(
         asked = any(_named(name, pattern) for name in family.names for pattern in options.wide)
         asked |= any(reader.needs_wide_input for reader in family.readers)
         poor = noise > (POOR_NOISE if family.producer else POOR_INPUT_NOISE)
-        if asked or poor or any(value in graph.outputs for value in family.members):
+        asked |= not options.narrow_outputs and any(v in graph.outputs for v in family.members)
+        if asked or poor:
             proposed[root] = encoding(family, 16)
-        elif root.shape.size <= MOST_SPARE_ELEMENTS:
+        elif root.shape.size <= MOST_SPARE_ELEMENTS and not set(family.members) & {*graph.outputs}:
             # Errors in many elements partly cancel further on.
             worth[index] = noise / root.shape.size**0.5 / family.widening_cycles
 

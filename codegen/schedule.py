@@ -151,22 +151,26 @@ class Scheduler:
                 -(-padded_rows // (pace.rate * height)) + 1 if strips > 1 or len(layers) > 1 else 1
             )
             fetches[index] = strips if weight_bytes > CACHE_SHARE * self._board.dcache_bytes else 1
-            cycles += self._waiting(index, strips, fetches[index], paces)
+            cycles += self._waiting(index, strips, fetches[index], lines)
         scratch = self._cores * max(round_up(bound.kernels[i].scratch_bytes) for i in layers)
         return Chain(
             layers, height, paces, lines, steps, fetches, scratch, sram_bytes + scratch, cycles
         )
 
-    def _waiting(self, index: int, strips: int, fetches: int, own: Mapping[int, Pace]) -> float:
+    def _waiting(self, index: int, strips: int, fetches: int, lines: Mapping[int, int]) -> float:
         """Cycles that a layer loses to the external bus because of how it is scheduled."""
         bound, board, kernel = self._bound, self._board, self._bound.kernels[index]
         cached = CACHE_SHARE * board.dcache_bytes
         per_byte = (board.psram_line_cycles or board.flash_line_cycles) / board.dcache_line_bytes
         fetch, compute = len(kernel.constants) * per_byte, bound.cycles[index] / self._cores
         cycles = max(fetch * fetches, compute) - max(fetch, compute) + 0.05 * fetch * (fetches - 1)
-        for tensor in self.spilled.intersection(bound.program.layers[index].inputs) - own.keys():
-            size = bound.buffer_bytes(tensor)
-            cycles += size * per_byte * (kernel.blocks if size / strips > cached / 2 else 1)
+        layer = bound.program.layers[index]
+        external = [
+            t for t in (*layer.inputs, layer.output) if t in self.spilled and t not in lines
+        ]
+        size = sum(map(bound.buffer_bytes, external))
+        # Each block of weights passes over all of a strip, so a strip has to stay in the cache.
+        cycles += size * per_byte * (2 * kernel.blocks if size / strips > cached / 2 else 1)
         return cycles
 
 

@@ -1,7 +1,7 @@
 """Write a build folder, and read one back."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,14 +22,19 @@ from .program import Arithmetic
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 ARRAYS = "program.npz"
+DEPLOYMENT = "deployment.json"
+LIBRARY = (MANIFEST, ARRAYS, "model.onnx", "src")
+DEPLOYED = (DEPLOYMENT, "app", "gate", "host.onnx", "whole.onnx", "tokens.npz")
 
 
-def check_destination(folder: Path, given: list[Path]) -> None:
+def check_destination(folder: Path, given: list[Path], deploying: bool = False) -> None:
     """Refuse a folder in which a build would replace something that is not an earlier build."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; name a folder for the build")
-    ours = [folder / name for name in (MANIFEST, ARRAYS, "model.onnx", "src")]
-    if not _is_build(folder) and (taken := [path.name for path in ours if path.exists()]):
+    library, deployed = ([folder / name for name in names] for names in (LIBRARY, DEPLOYED))
+    ours = library + deployed * (deploying or is_deployment(folder))
+    earlier = library * _is_build(folder) + deployed * is_deployment(folder)
+    if taken := [path.name for path in ours if path.exists() and path not in earlier]:
         raise InputError(f"{folder} is no build, and has its own {taken[0]}; name another folder")
     for path in given:
         if any(path.resolve().is_relative_to(own.resolve()) for own in ours):
@@ -68,8 +73,37 @@ def save_build(
     return build
 
 
+def is_deployment(folder: Path) -> bool:
+    """Whether the folder was compiled with a scenario or a gate."""
+    return (folder / DEPLOYMENT).is_file()
+
+
+def remove_build(folder: Path) -> None:
+    """Remove what `save_build` wrote, and nothing else."""
+    if _is_build(folder):
+        _remove(folder / "src", _generated_sources(folder))
+        _remove(folder, LIBRARY[:-1])
+
+
+def remove_deployment(folder: Path) -> None:
+    """Remove what a scenario or a gate added to a build, and nothing else."""
+    if is_deployment(folder):
+        remove_build(folder / "gate")
+        _remove(folder / "app", _generated_sources(folder, DEPLOYMENT))
+        _remove(folder, [name for name in DEPLOYED if (folder / name).is_file()])
+
+
+def _remove(folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (folder / Path(name).name).unlink(missing_ok=True)
+    if folder.name in ("src", "gate", "app") and folder.is_dir() and not any(folder.iterdir()):
+        folder.rmdir()
+
+
 def load_build(folder: Path) -> Build:
     """Read a folder that `compile_model` wrote."""
+    if is_deployment(folder) and not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder} offloads its model; compile for another scenario")
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{folder} is no build; make one with `liteemg compile MODEL -o {folder}`")
     try:
@@ -87,17 +121,17 @@ def load_build(folder: Path) -> Build:
         raise InputError(f"the build in {folder} is damaged ({error}); compile it again") from None
 
 
-def _document(folder: Path) -> Any:
-    return json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+def _document(folder: Path, name: str = MANIFEST) -> Any:
+    return json.loads((folder / name).read_text(encoding="utf-8"))
 
 
 def _is_build(folder: Path) -> bool:
     return (folder / MANIFEST).is_file() and (folder / ARRAYS).is_file()
 
 
-def _generated_sources(folder: Path) -> list[str]:
+def _generated_sources(folder: Path, name: str = MANIFEST) -> list[str]:
     try:
-        return list(_document(folder)["sources"])
+        return list(_document(folder, name)["sources"])
     except (OSError, ValueError, TypeError, KeyError):
         return []
 
