@@ -48,5 +48,8 @@ def evaluate(node: onnx.NodeProto, opset: int, inputs: Mapping[str, Array]) -> d
         )
         return dict(zip(names, session.run(None, feeds), strict=True))
     except Exception as error:  # its exceptions share no base class
-        name, reason = node.name or names[0], " ".join(str(error).split())[-300:]
-        raise InputError(f"onnxruntime cannot run {node.op_type} {name!r}: {reason}") from None
+        reason = " ".join(str(error).split())[-300:]
+        raise InputError(
+            f"onnxruntime cannot run the {node.op_type} that gives {names[0]!r} ({reason}); "
+            f"if the model is sound, upgrade onnxruntime or export at an opset below {opset}"
+        ) from None

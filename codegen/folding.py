@@ -15,7 +15,7 @@ from .encoding import Array
 from .evaluate import VENDOR, bare_model, declared, evaluate
 from .source import Node, Source
 
-SMALL = 64  # elements; constants that set a shape, an axis or a scale have no more
+SMALL = 64  # elements; scales, bounds and the like have no more
 MOVES_ELEMENTS = frozenset(
     "DepthToSpace Expand Flatten Gather Identity Reshape Resize Slice SpaceToDepth Split Squeeze "
     "Tile Transpose Unsqueeze".split()
@@ -48,8 +48,7 @@ class Folder:
 
     def add_graph(self, graph: onnx.GraphProto) -> None:
         for tensor in graph.initializer:
-            limits.require_size(tensor.name, tensor.dims, constant=True)
-            self._define(self._claim(tensor.name), numpy_helper.to_array(tensor))
+            self._define(self._claim(tensor.name), _array(tensor))
         for original in graph.node:
             proto = onnx.NodeProto()
             proto.CopyFrom(original)
@@ -161,7 +160,7 @@ class Folder:
             return
         self._nodes.append(node)
         self.producers.update(dict.fromkeys(node.outputs, node))
-        # Integers that only the running model knows could set a size, so no sample stands for them.
+        # ONNX's own inference is not always what runs: see ceil_mode before opset 22.
         if pure and self._is_safe_to_run(node, constant=False):
             for name, value in evaluate(node.proto, self.opset, self._samples(node)).items():
                 if isinstance(value, np.ndarray):
@@ -191,7 +190,7 @@ class Folder:
         }
 
     def _is_safe_to_run(self, node: Node, constant: bool) -> bool:
-        """Whether the operator is known. Refuses an output past the limits before it is made."""
+        """Whether its sizes are fixed. Refuses an output past the limits before it is made."""
         if node.proto.domain or not onnx.defs.has(node.op, self.opset):
             return node.op in ("QuantizeLinear", "DequantizeLinear")
         names = set(filter(None, node.inputs))
@@ -199,7 +198,8 @@ class Folder:
         data = {
             name: numpy_helper.from_array(self.constants[name], name)
             for name in names
-            if name in self.constants and self.constants[name].size <= SMALL
+            if name in self.constants
+            and (self.constants[name].size <= SMALL or self.dtypes[name] == np.int64)
         }
         schema = onnx.defs.get_schema(node.op, self.opset)
         opsets = [helper.make_opsetid("", self.opset)]
@@ -213,9 +213,12 @@ class Folder:
             limits.require_size(
                 name, [dim.dim_value for dim in kind.tensor_type.shape.dim], constant
             )
-        sizes = (kind.tensor_type.shape.dim for kind in found.values())
-        fixed = all(dim.HasField("dim_value") for dims in sizes for dim in dims)
-        return fixed or all(n in self.constants or self.dtypes[n].kind == "f" for n in names)
+        tensors = [kind.tensor_type for kind in found.values()]
+        if not all(dim.HasField("dim_value") for each in tensors for dim in each.shape.dim):
+            return False
+        # ONNX infers nothing for a few operators; an integer that varies could be setting a size.
+        inferred = all(each.HasField("shape") for each in tensors)
+        return inferred or all(n in self.constants or self.dtypes[n].kind == "f" for n in names)
 
     def _fold(self, node: Node) -> None:
         self._is_safe_to_run(node, constant=True)
@@ -233,10 +236,18 @@ class Folder:
             self._steps.update(evaluate(node.proto, self.opset, inputs))
 
 
+def _array(tensor: onnx.TensorProto) -> Array:
+    limits.require_size(tensor.name, tensor.dims, constant=True)
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"the tensor {tensor.name!r} is damaged; export the model again") from None
+
+
 def _attribute(attribute: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto):
-        return numpy_helper.to_array(value)
+        return _array(value)
     if attribute.type == attribute.STRINGS:
         return [item.decode(errors="replace") for item in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value

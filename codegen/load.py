@@ -83,8 +83,9 @@ def _opset(model: onnx.ModelProto) -> int:
 def _converted(model: onnx.ModelProto) -> onnx.ModelProto:
     converted = onnx.version_converter.convert_version(model, PLAIN_OPSET)
     if _opset(model) < 11:
-        # The converter leaves these to the new defaults, which pick other elements.
-        old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        # The converter leaves these to the new defaults, which pick other elements. To onnxruntime,
+        # no mode means the old rule: round down when growing, and up when shrinking.
+        old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": ""}
         for node in converted.graph.node:
             if node.op_type == "Resize":
                 kept = [attribute for attribute in node.attribute if attribute.name not in old]
@@ -107,6 +108,8 @@ def _input_shape(model: onnx.ModelProto, value: onnx.ValueInfoProto) -> tuple[in
     batches = {dim.dim_param for dim in firsts} - {""}
     dims = value.type.tensor_type.shape.dim
     for axis, dim in enumerate(dims):
+        if dim.HasField("dim_value") and not dim.dim_value:
+            raise InputError(f"the input {value.name!r} is empty: its axis {axis} has size 0")
         batch = axis == 0 or dim.dim_param in batches or "batch" in dim.dim_param.lower()
         if dim.dim_value <= 0 and not batch:
             raise InputError(

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..encoding import Array
 from ..folding import Folder, Rewrite
+from ..limits import MOST_RECURRENT_STEPS, require_within
 from ..source import Node
 
 NOTE = "constant weights; Sigmoid, Tanh or Relu; whole sequences, which are unrolled"
@@ -132,6 +133,8 @@ def _unroll(folder: Folder, node: Node) -> bool:
         return False
     if node.input(4) and (folder.constants[node.inputs[4]] != steps).any():
         return False
+
+    require_within(steps * directions, MOST_RECURRENT_STEPS, f"{node.op} {node.name!r}", "steps")
 
     time_first = folder.op("Transpose", node.inputs[0], perm=[layout, 1 - layout, 2])
     inputs = folder.op("Reshape", time_first, _integers(-1, features))
