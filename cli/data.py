@@ -35,7 +35,7 @@ def needing_train_extra() -> Iterator[None]:
 def choices(
     layout: str | None, rate: float | None, channels: str | None, label: str | None
 ) -> "Choices":
-    from liteemg.trainer.corpus import validated
+    from liteemg.common.documents import validated
     from liteemg.trainer.readers.sheet import Choices
 
     options = {"layout": layout, "rate": rate, "channels": channels or (), "label": label}

@@ -90,7 +90,7 @@ def pretrain(
 
 def _run(corpus: Path, output: Path, overwrite: bool, **options: Any) -> None:
     with needing_train_extra():
-        from liteemg.trainer.corpus import validated
+        from liteemg.common.documents import validated
         from liteemg.trainer.settings import Settings
 
         settings = validated(Settings, options, "Options")

@@ -1,42 +1,70 @@
 """The compiler's passes, in order."""
 
+from dataclasses import dataclass
 from pathlib import Path
+
+import onnx
 
 from .bind import bind
 from .boards import load_board
-from .build import Build
+from .build import Build, Manifest
 from .calibrate import calibrate
 from .emit import emit
 from .functions import render_functions
+from .graph import Graph
 from .load import read_model, simplify
 from .lower import lower
 from .options import Options
 from .plan import plan_memory
 from .quantise import quantise
-from .samples import load_samples
-from .storage import check_destination, save_build
+from .samples import Samples, load_samples
+from .source import Source
+from .storage import check_destination, remove_deployment, save_build
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A model's library, before it is written anywhere."""
+
+    model: onnx.ModelProto
+    graph: Graph
+    sources: dict[str, bytes]
+    manifest: Manifest
+
+    def save(self, folder: Path) -> Build:
+        return save_build(folder, self.manifest, self.sources, self.model)
 
 
 def compile_model(
     model: Path, output: Path, calibration: Path | None = None, options: Options | None = None
 ) -> Build:
-    """Compile an ONNX file into the folder `output`.
+    """Compile an ONNX file into the folder `output`. `deploy_model` adds a scenario and a gate.
 
     `calibration` is an .npz or .npy file of typical inputs; a quantised model needs none.
     Raises InputError, and leaves an earlier build as it was, if the model cannot be compiled.
     """
-    options = options or Options()
-    board = load_board(options.board)
     check_destination(output, [model, calibration] if calibration else [model])
-
     original = read_model(model)
     source = simplify(original)
+    samples = load_samples(calibration, input_shapes(source)) if calibration else None
+    compiled = run_passes(original, source, samples, options or Options())
+    remove_deployment(output)
+    return compiled.save(output)
+
+
+def run_passes(
+    model: onnx.ModelProto, source: Source, samples: Samples | None, options: Options
+) -> Compiled:
+    """`source` is `model`, simplified."""
+    board = load_board(options.board)
     graph = lower(source)
-    shapes = {name: source.shapes[name] for name in source.inputs}
-    observed = calibrate(source, graph, load_samples(calibration, shapes)) if calibration else {}
+    observed = calibrate(source, graph, samples) if samples else {}
     program = quantise(source, graph, observed, options)
     bound = bind(program, options.hop)
     functions = render_functions(bound, options.name)
     plan = plan_memory(bound, functions, board, options)
-    sources, manifest = emit(plan)
-    return save_build(output, manifest, sources, original)
+    return Compiled(model, graph, *emit(plan))
+
+
+def input_shapes(source: Source) -> dict[str, tuple[int, ...]]:
+    return {name: source.shapes[name] for name in source.inputs}

@@ -73,6 +73,14 @@ def build_for_simulator(build: Build, folder: Path) -> Path:
 
 def build_for_host(build: Build, folder: Path, sanitise: bool = False) -> Path:
     """Compile the portable C, in an empty folder, and return the executable."""
+    # ASan guards the buffers itself, against reads too.
+    sources = _gather_sources(build, folder, "host.c", 0 if sanitise else _GUARD_BYTES)
+    return compile_for_host(sources, folder, [RUNTIME, folder], sanitise)
+
+
+def compile_for_host(
+    sources: list[Path], folder: Path, include_dirs: list[Path], sanitise: bool
+) -> Path:
     compiler = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
     if compiler is None:
         raise TargetError("no C compiler for the host; install gcc or clang")
@@ -86,14 +94,12 @@ def build_for_host(build: Build, folder: Path, sanitise: bool = False) -> Path:
             raise InputError("\n".join([f"could not {purpose} for the host:", *lines]))
 
     def compile_one(index: int, source: Path) -> str:
-        includes = [f"-I{RUNTIME}", f"-I{folder}"]
+        includes = [f"-I{each.absolute()}" for each in include_dirs]
         if source.suffix == ".S":  # where .incbin finds the weights
             includes = ["-Xassembler", f"-I{source.parent}"]
         call(f"compile {source.name}", *includes, "-c", source, "-o", f"{index}.o")
         return f"{index}.o"
 
-    # ASan guards the buffers itself, against reads too.
-    sources = _gather_sources(build, folder, "host.c", 0 if sanitise else _GUARD_BYTES)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = list(pool.map(compile_one, range(len(sources)), map(Path.absolute, sources)))
     executable = folder / ("harness.exe" if sys.platform == "win32" else "harness")

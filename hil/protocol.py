@@ -13,7 +13,9 @@ from cobs import cobs
 from liteemg.common.errors import TargetError
 
 VERSION = 1
-Command = IntEnum("Command", "HELLO PREPARE WRITE READ TIME PROFILE TRACE CONTINUE RESET PUSH")
+Command = IntEnum(
+    "Command", "HELLO PREPARE WRITE READ TIME PROFILE TRACE CONTINUE RESET PUSH EXCHANGE"
+)
 Status = IntEnum("Status", "DONE OBSERVED BAD_REQUEST NOT_PREPARED MODEL_FAILED OVERRUN", start=128)
 
 _REQUEST = struct.Struct("<5I")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import serial
 
+from liteemg.codegen.boards import Board
 from liteemg.codegen.build import Build, Manifest
 from liteemg.common.errors import LiteEmgError, TargetError
 
@@ -47,29 +48,44 @@ def prepare_target(build: Build, name: str, strict: bool = False) -> Iterator[Ta
 
     `strict` runs the host under ASan and UBSan, and has the simulator trap unaligned vectors.
     """
-    board = build.manifest.board
-    most_cycles = 1_000_000_000 + 20 * work(build.manifest)  # only a hang takes this many
+    board, operations = build.manifest.board, work(build.manifest)
     if name not in ("sim", "host"):
-        run_seconds = most_cycles / (board.cpu_mhz * 1e6)
-        yield Target(lambda: _open_board(name), 1, _BOARD_ANSWER_SECONDS, run_seconds)
+        yield board_target(name, board, operations)
         return
     with tempfile.TemporaryDirectory(prefix="liteemg-") as folder:
         if name == "host":
-            command = [str(build_for_host(build, Path(folder), strict))]
-            explain, hertz = _host_crash, _SLOWEST_HOST_HERTZ
+            program = build_for_host(build, Path(folder), strict)
         else:
-            elf = build_for_simulator(build, Path(folder))
-            command = simulator_command(elf, board, cycle_limit=most_cycles, trap_unaligned=strict)
-            explain, hertz = (
-                lambda status, errors: stop_error(elf, errors),
-                _SLOWEST_SIMULATOR_HERTZ,
-            )
-        yield Target(
-            lambda: ProcessPort(name, command, explain),
-            os.cpu_count() or 1,
-            _PROCESS_ANSWER_SECONDS,
-            most_cycles / hertz,
+            program = build_for_simulator(build, Path(folder))
+        yield process_target(name, program, board, operations, strict)
+
+
+def board_target(name: str, board: Board, operations: int) -> Target:
+    run_seconds = _most_cycles(operations) / (board.cpu_mhz * 1e6)
+    return Target(lambda: _open_board(name), 1, _BOARD_ANSWER_SECONDS, run_seconds)
+
+
+def process_target(name: str, program: Path, board: Board, operations: int, strict: bool) -> Target:
+    """`program` is an executable for `host`, and an ELF file for `sim`."""
+    most_cycles = _most_cycles(operations)
+    if name == "host":
+        command, explain, hertz = [str(program)], _host_crash, _SLOWEST_HOST_HERTZ
+    else:
+        command = simulator_command(program, board, cycle_limit=most_cycles, trap_unaligned=strict)
+        explain, hertz = (
+            lambda status, errors: stop_error(program, errors),
+            _SLOWEST_SIMULATOR_HERTZ,
         )
+    return Target(
+        lambda: ProcessPort(name, command, explain),
+        os.cpu_count() or 1,
+        _PROCESS_ANSWER_SECONDS,
+        most_cycles / hertz,
+    )
+
+
+def _most_cycles(operations: int) -> int:
+    return 1_000_000_000 + 20 * operations  # only a hang takes this many
 
 
 def _open_board(name: str) -> serial.SerialBase:

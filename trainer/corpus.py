@@ -6,10 +6,11 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat
 
+from liteemg.common.documents import require_format, validated
 from liteemg.common.errors import InputError
 
 from .readers import find_layout, read_recordings
@@ -23,7 +24,6 @@ SMALLEST_RING = 6  # fewer electrodes are taken to sit on chosen muscles, not in
 Id = Annotated[str, AfterValidator(canonical)]
 Ids = Annotated[Names, AfterValidator(lambda items: tuple(map(canonical, expand(items))))]
 Group = Literal["repetition", "session", "subject"]
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class Split(BaseModel):
@@ -152,19 +152,3 @@ def load_corpus(path: Path) -> list[Dataset]:
         validated(Dataset, {**table, "name": name, "folder": folder}, f"{path}, data set {name}")
         for name, table in validated(_CorpusFile, content, str(path)).datasets.items()
     ]
-
-
-def require_format(content: dict[str, Any], newest: int, path: Path) -> None:
-    if (found := content.get("format", newest)) not in range(1, newest + 1):
-        raise InputError(f"{path} is in format {found!r}, and {newest} is known. Upgrade liteemg.")
-
-
-def validated(kind: type[Model], values: dict[str, Any], where: str) -> Model:
-    """Build a model from a user's values, with the first fault as a one-line error."""
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        unknown = fault["type"] == "extra_forbidden"
-        cause = "there is no such setting" if unknown else fault["msg"].lower()
-        raise InputError(f"{where}: `{'.'.join(map(str, fault['loc']))}`: {cause}.") from None

@@ -8,10 +8,9 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from liteemg.common.documents import require_format
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
-
-from .corpus import require_format
 
 FORMAT = 1
 

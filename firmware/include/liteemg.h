@@ -27,6 +27,9 @@ typedef struct {
     void (*observe)(void *user, uint32_t layer, const void *data, uint32_t offset, uint32_t bytes);
 
     void *user; /* passed to the functions above */
+
+    /* Optional. If not 0, only so many layers run, and `observe` takes what the last one gives. */
+    uint32_t only_layers;
 } liteemg_context;
 
 /* The nearest of -highest - 1 to highest; a tie goes to the even step, as in ONNX. */

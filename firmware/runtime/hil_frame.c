@@ -15,8 +15,7 @@ void hil_frame_setup(void) {
     }
 }
 
-/* zlib's CRC-32. */
-static uint32_t crc_of(const uint8_t *data, size_t size) {
+uint32_t hil_frame_crc(const uint8_t *data, size_t size) {
     uint32_t crc = ~0u;
     for (const uint8_t *end = data + size; data != end; data++)
         crc = crc >> 8 ^ crc_table[(crc ^ *data) & 0xff];
@@ -38,7 +37,7 @@ static size_t end_frame(hil_decoder *decoder) {
         return 0;
     uint32_t crc;
     memcpy(&crc, decoder->message + size, sizeof crc);
-    return crc == crc_of(decoder->message, size) ? size : 0;
+    return crc == hil_frame_crc(decoder->message, size) ? size : 0;
 }
 
 size_t hil_frame_decode(hil_decoder *decoder, uint8_t byte) {
@@ -57,7 +56,7 @@ size_t hil_frame_decode(hil_decoder *decoder, uint8_t byte) {
 }
 
 size_t hil_frame_encode(uint8_t *frame, uint8_t *message, size_t size) {
-    uint32_t crc = crc_of(message, size);
+    uint32_t crc = hil_frame_crc(message, size);
     memcpy(message + size, &crc, sizeof crc);
 
     frame[0] = 0;

@@ -22,6 +22,9 @@ typedef struct {
 /* Call once, before the others. */
 void hil_frame_setup(void);
 
+/* zlib's CRC-32. */
+uint32_t hil_frame_crc(const uint8_t *data, size_t size);
+
 /* Takes the next byte. If that ends a sound frame, returns its message's size, and otherwise 0. */
 size_t hil_frame_decode(hil_decoder *decoder, uint8_t byte);
 

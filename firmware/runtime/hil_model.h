@@ -22,6 +22,8 @@ typedef struct {
     liteemg_status (*reset)(const liteemg_context *context);
     liteemg_status (*push)(const liteemg_context *context, uint32_t count, uint32_t *decisions);
     uint32_t most_pushed;
+    /* Only in the programs of firmware/replay. Returns the size of its reply, or 0 to refuse. */
+    size_t (*exchange)(const uint8_t *request, size_t size, uint8_t *reply);
 } hil_model;
 
 extern const hil_model hil_served_model;

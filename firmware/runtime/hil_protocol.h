@@ -27,6 +27,7 @@ typedef enum {
     HIL_CONTINUE,  /* asks for what follows a HIL_OBSERVED; anything else abandons the trace */
     HIL_RESET,     /* begins a new signal, in a build with a hop */
     HIL_PUSH, /* `size` samples from the input buffer; gives hil_cycles, then the decisions made */
+    HIL_EXCHANGE, /* its data and its reply are those of a program in firmware/replay */
 } hil_command;
 
 typedef enum {

@@ -240,6 +240,10 @@ static hil_status carry_out(void) {
         return outcome(model->reset(&context));
     if (request.command == HIL_PUSH && model->push && request.size <= model->most_pushed)
         return push();
+    if (request.command == HIL_EXCHANGE && model->exchange) {
+        reply_data_bytes = model->exchange(request.data, request_data_bytes, reply.data);
+        return reply_data_bytes ? HIL_DONE : HIL_BAD_REQUEST;
+    }
     return HIL_BAD_REQUEST;
 }
 
