@@ -32,7 +32,7 @@ class Allocation:
         return max((b.offset + b.size for b in buffers if b.region is region), default=0)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Request:
     region: Region
     size: int
@@ -40,15 +40,20 @@ class _Request:
 
 
 def allocate(bound: Bound, schedule: Schedule, staging: dict[int, int]) -> Allocation:
-    """`staging` has, for some chains, the bytes that they need after their scratch."""
+    """`staging` has, for some chains, the bytes that they need after tdonor scratch."""
     chain_of = {layer: i for i, chain in enumerate(schedule.chains) for layer in chain.layers}
-    tensors = {}
+    tensors: dict[int, _Request] = {}
     for tensor, writer in bound.activations.items():
         first, last = chain_of[writer], chain_of[bound.last_reader.get(tensor, writer)]
         line_bytes = schedule.chains[first].lines.get(tensor)
         region = Region.PSRAM if tensor in schedule.spilled and not line_bytes else Region.SRAM
         size = line_bytes or bound.buffer_bytes(tensor)
-        tensors[tensor] = _Request(region, size, range(first, last + 1))
+        donor = bound.overwritten(writer) if len(schedule.chains[first].layers) == 1 else None
+        if donor is None:
+            tensors[tensor] = _Request(region, size, range(first, last + 1))
+        else:
+            tensors[tensor] = tensors[donor]
+            tensors[tensor].chains = range(tensors[donor].chains.start, last + 1)
     for tensor in bound.lasting:
         region = Region.PSRAM if tensor in schedule.spilled else Region.SRAM
         tensors[tensor] = _Request(region, bound.buffer_bytes(tensor), range(len(schedule.chains)))
@@ -56,7 +61,7 @@ def allocate(bound: Bound, schedule: Schedule, staging: dict[int, int]) -> Alloc
         _Request(Region.SRAM, chain.scratch_bytes + staging.get(index, 0), range(index, index + 1))
         for index, chain in enumerate(schedule.chains)
     ]
-    requests = [*tensors.values(), *scratch]
+    requests = [*dict.fromkeys(tensors.values()), *scratch]
     orders = (
         sorted(requests, key=lambda each: -each.size),
         sorted(requests, key=lambda each: (-len(each.chains), -each.size)),

@@ -49,6 +49,14 @@ class Bound:
             for layer, kernel, shape in zip(self.program.layers, self.kernels, shapes, strict=True)
         ]
 
+    def overwritten(self, layer: int) -> int | None:
+        """The input whose memory a layer's output can take over, if it runs on its own."""
+        step = self.program.layers[layer]
+        first = step.inputs[0]
+        free = self.last_reader[first] == layer and {first, step.output} <= self.activations.keys()
+        alike = self.layouts[first] == self.layouts[step.output]
+        return first if step.arithmetic.in_place and free and alike else None
+
     def buffer_bytes(self, tensor: int, rows: int | None = None) -> int:
         """Room for a whole tensor with its halo, or for some of those rows."""
         layout = self.layouts[tensor]

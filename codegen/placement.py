@@ -65,6 +65,12 @@ def place(
     layers, preload = range(len(functions)), options.preload
     sizes = [bound.payload_bytes(index) for index in layers]
     computing = [cycles / options.cores for cycles in bound.cycles]
+    for index, layer in enumerate(bound.program.layers):
+        # A stream is judged by its last stage, which computes a few rows in one go.
+        if carried := bound.carried.get(layer.output):
+            rows = max(sum(map(len, carried.stage_rows[-1])), 1)
+            computing[index] *= rows / bound.layouts[layer.output].shape.rows
+            strips = {**strips, index: 1}
     line_cycles = {Region.FLASH: board.flash_line_cycles, Region.PSRAM: board.psram_line_cycles}
 
     def fetching(index: int, region: Region, size: int | None = None) -> float:

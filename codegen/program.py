@@ -20,6 +20,8 @@ class Arithmetic(ABC):
 
     # The steps by which a kernel may differ from `reference`. Only float stages have any.
     tolerance: ClassVar[int] = 0
+    # Whether the output may take the place of a first input that has the same layout.
+    in_place: ClassVar[bool] = False
 
     @abstractmethod
     def reference(self, *inputs: Array) -> Array:

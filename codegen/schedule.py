@@ -11,7 +11,7 @@ from math import inf
 
 from .bind import Bound
 from .boards import Board
-from .kernel import round_up
+from .kernel import VECTOR_BYTES, round_up
 
 LONGEST_CHAIN = 24
 STRIP_ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024)
@@ -69,6 +69,9 @@ class Scheduler:
     ) -> None:
         self._bound, self._board, self._cores, self.spilled = bound, board, cores, spilled
         count = len(bound.kernels)
+        wanted = sum(map(bound.payload_bytes, range(count))) + sum(map(bound.buffer_bytes, spilled))
+        in_psram = wanted < board.psram_bytes
+        self._weight_line_cycles = board.psram_line_cycles if in_psram else board.flash_line_cycles
         # The bytes of SRAM that are written before each layer and read by it or later.
         changes = [0] * (count + 2)
         changes[0] = sum(map(bound.buffer_bytes, set(bound.lasting) - spilled))
@@ -142,7 +145,7 @@ class Scheduler:
                 sram_bytes += lines[tensor]
                 kept_bytes = (pace.lead - pace.tail) * layout.row_bytes
                 cycles += strips * kept_bytes * SLIDE_CYCLES_PER_BYTE
-            else:
+            elif len(layers) > 1 or bound.overwritten(index) is None:
                 sram_bytes += self._whole_bytes(tensor)
             cycles += strips * (STEP_CYCLES + BLOCK_CYCLES * bound.kernels[index].blocks)
             cycles += bound.cycles[index] * (-(-rows // self._cores) / rows - 1 / self._cores)
@@ -161,16 +164,22 @@ class Scheduler:
         """Cycles that a layer loses to the external bus because of how it is scheduled."""
         bound, board, kernel = self._bound, self._board, self._bound.kernels[index]
         cached = CACHE_SHARE * board.dcache_bytes
-        per_byte = (board.psram_line_cycles or board.flash_line_cycles) / board.dcache_line_bytes
-        fetch, compute = len(kernel.constants) * per_byte, bound.cycles[index] / self._cores
+        fetch = len(kernel.constants) * self._weight_line_cycles / board.dcache_line_bytes
+        compute = bound.cycles[index] / self._cores
         cycles = max(fetch * fetches, compute) - max(fetch, compute) + 0.05 * fetch * (fetches - 1)
+
         layer = bound.program.layers[index]
-        external = [
-            t for t in (*layer.inputs, layer.output) if t in self.spilled and t not in lines
-        ]
-        size = sum(map(bound.buffer_bytes, external))
-        # Each block of weights passes over all of a strip, so a strip has to stay in the cache.
-        cycles += size * per_byte * (2 * kernel.blocks if size / strips > cached / 2 else 1)
+        read, written = (
+            sum(bound.buffer_bytes(t) for t in tensors if t in self.spilled and t not in lines)
+            for tensors in (layer.inputs, [layer.output])
+        )
+        passes = 1, 1
+        if (read + written) / strips > cached / 2:
+            # Each block of weights then fetches the input again, and the lines that it writes to.
+            rounds = max(kernel.blocks, 2)
+            passes = rounds, min(rounds, board.dcache_line_bytes // VECTOR_BYTES)
+        moved = read * passes[0] + 2 * written * passes[1]
+        cycles += moved * board.psram_line_cycles / board.dcache_line_bytes
         return cycles
 
 

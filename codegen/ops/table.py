@@ -42,6 +42,8 @@ def _loops(stored: Layout, output: Layout, lanes: int) -> tuple[Loop, ...]:
 class LookUp(Arithmetic):
     table: Array  # indexed by the input's byte, read as unsigned
 
+    in_place = True
+
     def reference(self, *inputs: Array) -> Array:
         return self.table.take(inputs[0].view(np.uint8))
 
@@ -61,6 +63,8 @@ class Interpolation(Arithmetic):
     entries: Array
     segment_bits: int
     bits: int  # an 8-bit result is the high byte of the 16-bit one
+
+    in_place = True
 
     @classmethod
     def fit(cls, wanted: Array, segment_bits: int, tolerance: int, bits: int) -> Self:

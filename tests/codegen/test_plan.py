@@ -40,7 +40,7 @@ def heavy_network():
     """Its weights are larger than the budget and the cache, and so are two of their blocks."""
     random, net = np.random.default_rng(0), Net()
     x = net.op("MatMul", net.input(1, 24, 64), random.normal(size=(64, 2000)))
-    return net.model(net.op("MatMul", net.op("Relu", x), random.normal(size=(2000, 96))))
+    return net.model(net.op("MatMul", net.op("Gelu", x), random.normal(size=(2000, 96))))
 
 
 def least_kilobytes(model, tmp_path, **options):
