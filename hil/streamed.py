@@ -37,7 +37,8 @@ def check_stream(device: Device, manifest: Manifest, windows: Array, hops: int =
     device.push(signal[::-1][: window // 2])  # which the reset must forget
     device.reset()
 
-    decided, last_sample_cycles, hop_cycles = [], [0], [0]
+    decided: list[list[Array]] = []
+    last_sample_cycles, hop_cycles = [0], [0]
     for end in range(window, len(signal) + 1, hop):
         cuts = [0, end] if end == window else [end - hop, end - hop // 2, end - 1, end]
         pushes = [device.push(signal[a:b]) for a, b in pairwise(sorted(set(cuts)))]
