@@ -177,8 +177,11 @@ def row_kernel(
     for name, table in tables.items():
         at[name] = round_up(len(constants))
         constants = constants.ljust(at[name], b"\0") + table.tobytes()
-    *starts, scratch_bytes = np.cumsum([0, *scratch.values()]).tolist()
+    areas, scratch_bytes = {}, 0
+    for name, size in scratch.items():
+        # One instruction adds a small offset, or a multiple of 256.
+        areas[name] = round_up(scratch_bytes, 256 if scratch_bytes > 127 and size > 16 else 16)
+        scratch_bytes = areas[name] + size
     sizes = {name: table.nbytes for name, table in tables.items()}
-    areas = dict(zip(scratch, starts, strict=True))
     parameters = Parameters(layer, tuple(numbers), sizes, at, areas)
     return Kernel(template, label, parameters, constants, scratch_bytes)

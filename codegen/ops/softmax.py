@@ -9,7 +9,7 @@ import numpy as np
 from ..builder import Builder
 from ..encoding import Array, Encoding
 from ..graph import Operand, Operator
-from ..kernel import Kernel, Layout
+from ..kernel import VECTOR_BYTES, Kernel, Layout
 from ..matching import Match, matches
 from ..program import Arithmetic
 from ..source import Node, Source
@@ -58,7 +58,7 @@ class Roots:
             "ceiling": rowwise.ceiling(length, layout.bits),
             "used": rowwise.last_vector(length, 16, -1, 0),
         }
-        scratch = {"roots": 2 * layout.pitch}
+        scratch = {"roots": 2 * layout.pitch, "read_ahead": VECTOR_BYTES}
         label = f"{kind}_s{layout.bits}"
         return rowwise.row_kernel("softmax", label, kind, own | numbers, tables, scratch)
 
