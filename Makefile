@@ -33,3 +33,6 @@ types:
 # `make bench ONLY=models` runs one part.
 bench: setup
 	$(BIN)/python -m benchmarks $(ONLY)
+
+demo: setup
+	@PATH="$(CURDIR)/$(BIN):$$PATH" scripts/demo
