@@ -1,0 +1,153 @@
+"""From a run and one person's recordings to that person's run."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import Field
+
+from liteemg.common.conditioning import Frozen
+from liteemg.common.errors import InputError
+
+from .. import run as files
+from ..baselines import fit_lda
+from ..cache import Signals, load_signals
+from ..corpus import Dataset, Id, Ids, Split, load_corpus
+from ..models.gate import Gate
+from ..prediction import LARGEST_GAIN
+from ..readers.sheet import Choices, listed
+from ..recording import natural
+from ..run import Run
+from ..settings import Settings
+from ..splits import labelled, select, split_trials
+from ..training import Data, choose_datasets
+from ..windows import fit_conditioning
+from .base import describe, positions_of, write_run
+from .strategies import STEPS, Strategy, adapt_run, windows_for
+from .voting import LOG_LDA, network, vote
+
+
+class Calibration(Frozen):
+    strategy: Strategy = "prototype"
+    dataset: str | None = None
+    subject: Id | None = None
+    train: Ids | None = None  # repetitions; all of them, if neither side is listed
+    test: Ids | None = None
+    steps: int = Field(default=STEPS, ge=1)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+
+def adapt(
+    start: Path,
+    recordings: Path,
+    folder: Path,
+    settings: Calibration,
+    choices: Choices | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Adapt the run in `start`, write the result as a run in `folder`, and return its metrics.
+
+    `recordings` is a corpus in TOML, or a file or a pattern of files that `choices` describes.
+    """
+    base = files.load_run(start)
+    if base.metadata is None or isinstance(base.model, Gate):
+        raise InputError(f"{start} names no gestures. Give a run of `train` or `personal train`.")
+    if start.resolve() == folder.resolve():
+        raise InputError(f"{folder} holds the run to start from. Choose another output folder.")
+    dataset = _dataset(recordings, settings, choices or Choices())
+    signals = load_signals(dataset, base.architecture.rate)
+    signals = _in_order(signals, base.metadata.conditioning.source_channels)
+    calibration, test, split = _divide(signals.trials, settings)
+    if leaked := test.identity.isin(base.trained_on).sum():
+        raise InputError(f"{start} was trained on {leaked} of the test trials. Test on others.")
+    base, notes = _wearing(base, signals, calibration)
+    adapted = adapt_run(
+        base, signals, calibration, settings.strategy, settings.steps, settings.seed
+    )
+
+    run, scores = adapted.run, {}
+    assert run.metadata
+    training = windows_for(run, signals, calibration)
+    if len(test):
+        testing = windows_for(run, signals, test)
+        scores = {
+            "none": vote(network(base.model), windows_for(base, signals, test)),
+            settings.strategy: vote(network(run.model), testing),
+            LOG_LDA: vote(fit_lda(training, log=True, per_user=False), testing),
+        }
+    weights = hashlib.sha256((start / files.WEIGHTS).read_bytes()).hexdigest()
+    job = describe(settings, [dataset], [calibration, test]) | {"start": weights}
+    files.claim_folder(folder, job, overwrite)
+    answerable = windows_for(run, signals, test[test.label.isin(run.metadata.classes)])
+    data = Data(training, answerable, split, run.metadata, signals.notes + notes + adapted.notes)
+    facts = {"steps": adapted.steps, "changed": adapted.changed, "scores": scores}
+    return write_run(run, data, folder, facts)
+
+
+def _dataset(recordings: Path, settings: Calibration, choices: Choices) -> Dataset:
+    if recordings.suffix.lower() != ".toml":
+        pattern = str(recordings.expanduser().absolute())
+        return Dataset(name=pattern, folder=Path.cwd(), files=pattern, **dict(choices))
+    if choices != Choices():
+        raise InputError(f"Put the layout, rate, channels and label in {recordings} itself.")
+    return choose_datasets(load_corpus(recordings), Settings(dataset=settings.dataset))[0]
+
+
+def _in_order(signals: Signals, names: tuple[str, ...]) -> Signals:
+    """Channels named as in training go by name, and any others by their place."""
+    found, wanted = ([name.casefold() for name in each] for each in (signals.channels, names))
+    if found == wanted or sorted(found) != sorted(wanted) or signals.dataset.positions:
+        return signals
+    order = [found.index(name) for name in wanted]
+    return replace(signals, channels=names, samples=signals.samples[:, order])
+
+
+def _divide(
+    trials: pd.DataFrame, settings: Calibration
+) -> tuple[pd.DataFrame, pd.DataFrame, Split]:
+    """Return one subject's calibration and test trials."""
+    subjects = sorted(set(trials.subject), key=natural)
+    subject = settings.subject or subjects[0]
+    if subject not in subjects or (len(subjects) > 1 and not settings.subject):
+        raise InputError(f"Choose one person with --subject, among: {listed(subjects)}.")
+    own = select(trials, trials.subject == subject)
+    if not (settings.train or settings.test):
+        return labelled(own), own[:0], Split(train=tuple(sorted(set(own.repetition), key=natural)))
+    wanted = Split(train=settings.train or (), test=settings.test or ())
+    calibration, test, split = split_trials(own, wanted)
+    return labelled(calibration), labelled(test), split
+
+
+def _wearing(base: Run, signals: Signals, calibration: pd.DataFrame) -> tuple[Run, list[str]]:
+    """Return the base run on these electrodes. On those it knows, it keeps its scales."""
+    assert base.metadata and not isinstance(base.model, Gate)
+    architecture, known, count = (
+        base.architecture,
+        base.metadata.conditioning,
+        len(signals.channels),
+    )
+    if architecture.positions and (count != architecture.channels or signals.dataset.positions):
+        montage = {"channels": count, "positions": positions_of(signals.dataset, count)}
+        architecture = architecture.model_copy(update=montage)
+    elif count != len(known.source_channels):
+        raise InputError(
+            f"The recordings have {count} channels, and LiteEMG-FM was trained on "
+            f"{len(known.source_channels)}. List as many with --channels."
+        )
+    conditioning = fit_conditioning(signals, calibration, architecture.window)
+    if not any(conditioning.scale):
+        raise InputError("Every channel of the calibration is flat. See `liteemg data inspect`.")
+
+    gain = max(known.scale) / max(conditioning.scale)
+    notes = ["these are other electrodes or units than in training, and are scaled anew"]
+    if architecture == base.architecture and 1 / LARGEST_GAIN < gain < LARGEST_GAIN:
+        conditioning, notes = (
+            conditioning.model_copy(update=known.model_dump(include={"mean", "scale"})),
+            [],
+        )
+    model = architecture.build(len(base.metadata.classes))
+    model.load_state_dict(base.model.state_dict())
+    metadata = base.metadata.model_copy(update={"conditioning": conditioning})
+    return replace(base, model=model, architecture=architecture, metadata=metadata), notes
