@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from liteemg.codegen.boards import Board
 from liteemg.codegen.build import Manifest
 from liteemg.codegen.encoding import Array
 from liteemg.codegen.kernel import Layout
@@ -29,14 +30,13 @@ class Observed(NamedTuple):
     reported: Array  # whether each element was sent at all
 
 
-class Device:
-    def __init__(self, link: Link, target: Target, manifest: Manifest) -> None:
-        self._link, self._target, self._manifest = link, target, manifest
-        program = manifest.program
-        self._buffers = [f"input {port.name!r}" for port in program.inputs]
-        self._buffers += [f"output {port.name!r}" for port in program.outputs]
-        self._buffers += ["the arena", "the arena in PSRAM"]
+class Server:
+    """A target whose firmware has the `expected` digest, and has been prepared."""
 
+    def __init__(
+        self, link: Link, target: Target, expected: str, board: Board, buffers: Sequence[str] = ()
+    ) -> None:
+        self._link, self._target, self._buffers = link, target, buffers
         _, hello = self._ask(Command.HELLO)
         version = int.from_bytes(hello[:4], "little")
         if version != VERSION or len(hello) != _HELLO.size:
@@ -44,21 +44,58 @@ class Device:
                 f"the firmware speaks version {version} of the protocol, and this hil speaks "
                 f"{VERSION}; build and flash it again"
             )
-        _, self._chunk_bytes, timing, megahertz, digest = _HELLO.unpack(hello)
-        if digest != manifest.digest.encode():
+        _, self.chunk_bytes, timing, megahertz, digest = _HELLO.unpack(hello)
+        if digest != expected.encode():
             raise link.error(
                 f"the firmware is stale: its digest is {digest.decode(errors='replace')} and this "
-                f"build's is {manifest.digest}; compile or flash it again"
+                f"build's is {expected}; compile or flash it again"
             )
         self.timing: str = TIMINGS[timing]
-        self.megahertz: int = megahertz or manifest.board.cpu_mhz
+        self.megahertz: int = megahertz or board.cpu_mhz
         self._ask(Command.PREPARE)
+
+    def exchange(self, data: bytes) -> bytes:
+        """Speak to one of the programs in firmware/replay."""
+        return self._ask(Command.EXCHANGE, data=data)[1]
+
+    def read(self, index: int, size: int) -> bytes:
+        return b"".join(
+            self._ask(Command.READ, index, offset, min(self.chunk_bytes, size - offset))[1]
+            for offset in range(0, size, self.chunk_bytes)
+        )
+
+    def _ask(
+        self, command: Command, index: int = 0, offset: int = 0, size: int = 0, data: bytes = b""
+    ) -> tuple[Status, bytes]:
+        seconds = self._target.answer_seconds
+        if command not in (Command.HELLO, Command.WRITE, Command.READ):
+            seconds += self._target.run_seconds
+        status, reply = self._link.request(command, seconds, index, offset, size, data)
+        detail = int.from_bytes(reply[:4], "little")
+        if status == Status.NOT_PREPARED:
+            raise self._link.error("the target restarted in mid-run; check its power supply")
+        if status == Status.BAD_REQUEST:
+            raise self._link.error(f"the target refused {command.name.lower()}; flash it again")
+        if status == Status.MODEL_FAILED:
+            raise ProgramStopped(f"the model returned liteemg_status {detail}; see liteemg.h")
+        if status == Status.OVERRUN:
+            raise ProgramStopped(f"the model wrote past the end of {self._buffers[detail]}")
+        return status, reply
+
+
+class Device(Server):
+    def __init__(self, link: Link, target: Target, manifest: Manifest) -> None:
+        self._manifest, program = manifest, manifest.program
+        buffers = [f"input {port.name!r}" for port in program.inputs]
+        buffers += [f"output {port.name!r}" for port in program.outputs]
+        buffers += ["the arena", "the arena in PSRAM"]
+        super().__init__(link, target, manifest.digest, manifest.board, buffers)
 
     def load(self, stored_inputs: Sequence[Array]) -> None:
         for index, stored in enumerate(stored_inputs):
             data = stored.tobytes()
-            for offset in range(0, len(data), self._chunk_bytes):
-                chunk = data[offset : offset + self._chunk_bytes]
+            for offset in range(0, len(data), self.chunk_bytes):
+                chunk = data[offset : offset + self.chunk_bytes]
                 self._ask(Command.WRITE, index, offset, len(chunk), chunk)
 
     def time(self) -> CycleSplit:
@@ -78,7 +115,7 @@ class Device:
     def profile(self) -> list[CycleSplit]:
         """Run, and return the cycles of each layer."""
         self._ask(Command.PROFILE)
-        table = self._read(len(self._buffers), _CYCLES.size * len(self._manifest.layers))
+        table = self.read(len(self._buffers), _CYCLES.size * len(self._manifest.layers))
         return [CycleSplit(*row) for row in _CYCLES.iter_unpack(table)]
 
     def trace(self) -> list[Observed]:
@@ -105,7 +142,7 @@ class Device:
         found = []
         for index, port in enumerate(program.outputs, len(program.inputs)):
             tensor = program.tensors[port.tensor]
-            data = self._read(index, tensor.shape.size * tensor.encoding.dtype.itemsize)
+            data = self.read(index, tensor.shape.size * tensor.encoding.dtype.itemsize)
             found.append(np.frombuffer(data, tensor.encoding.dtype).reshape(tensor.shape))
         return found
 
@@ -118,30 +155,6 @@ class Device:
                 end += _OBSERVATION.size + size
                 yield layer, offset, reply[end - size : end]
             status, reply = self._ask(Command.CONTINUE)
-
-    def _read(self, index: int, size: int) -> bytes:
-        return b"".join(
-            self._ask(Command.READ, index, offset, min(self._chunk_bytes, size - offset))[1]
-            for offset in range(0, size, self._chunk_bytes)
-        )
-
-    def _ask(
-        self, command: Command, index: int = 0, offset: int = 0, size: int = 0, data: bytes = b""
-    ) -> tuple[Status, bytes]:
-        seconds = self._target.answer_seconds
-        if command not in (Command.HELLO, Command.WRITE, Command.READ):
-            seconds += self._target.run_seconds
-        status, reply = self._link.request(command, seconds, index, offset, size, data)
-        detail = int.from_bytes(reply[:4], "little")
-        if status == Status.NOT_PREPARED:
-            raise self._link.error("the target restarted in mid-run; check its power supply")
-        if status == Status.BAD_REQUEST:
-            raise self._link.error(f"the target refused {command.name.lower()}; flash it again")
-        if status == Status.MODEL_FAILED:
-            raise ProgramStopped(f"the model returned liteemg_status {detail}; see liteemg.h")
-        if status == Status.OVERRUN:
-            raise ProgramStopped(f"the model wrote past the end of {self._buffers[detail]}")
-        return status, reply
 
 
 @contextmanager
