@@ -1,6 +1,9 @@
 """From raw samples to a model's input, as a device must repeat it. All of it is causal."""
 
+from collections.abc import Sequence
 from fractions import Fraction
+from pathlib import Path
+from textwrap import shorten
 from typing import Literal
 
 import numpy as np
@@ -82,6 +85,20 @@ class Conditioning(Frozen):
     mean: tuple[float, ...]
     scale: tuple[float, ...]
     window: tuple[int, int]  # rows and samples; the rows past `channels` are zero
+
+    def find_channels(self, names: Sequence[str], path: Path, notes: list[str]) -> list[int]:
+        """Where each source channel is among a file's: by name, or else in order, with a note."""
+        wanted = [name.casefold() for name in self.source_channels]
+        found = [name.casefold() for name in names]
+        if set(wanted) <= set(found):
+            return [found.index(name) for name in wanted]
+        if len(wanted) != len(found):
+            raise InputError(
+                f"{path} has {len(found)} channels, and the model was trained on {len(wanted)}: "
+                f"{shorten(', '.join(wanted), 120)}. List as many with --channels."
+            )
+        notes.append("the channels are not named as in training, and are taken in order")
+        return list(range(len(found)))
 
     def normalise(self, chosen: Floats) -> Floats:
         """Z-score and pad filtered windows [batch, len(channels), samples]."""

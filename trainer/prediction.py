@@ -15,7 +15,7 @@ from liteemg.common.errors import InputError
 from .evaluation import outputs
 from .inspection import find_faults
 from .readers import read_recordings
-from .readers.sheet import RATE_TOLERANCE, Choices, listed
+from .readers.sheet import RATE_TOLERANCE, Choices
 from .recording import Floats, Recording
 from .run import load_classifier, write_json
 from .storage import FORMAT
@@ -79,18 +79,8 @@ def _conditioned(
 ) -> tuple[Floats, list[str]]:
     """Return the whole recording as the model's rows, and what the user should know of it."""
     notes = list(recording.notes)
-    wanted = [name.casefold() for name in conditioning.source_channels]
     found = [name.casefold() for name in recording.channels]
-    if set(wanted) <= set(found):
-        order = [found.index(name) for name in wanted]
-    elif len(wanted) == len(found):
-        order = list(range(len(found)))
-        notes.append("the channels are not named as in training, and are taken in order")
-    else:
-        raise InputError(
-            f"{path} has {len(found)} channels, and the model was trained on {len(wanted)}: "
-            f"{listed(wanted)}. List as many with --channels."
-        )
+    order = conditioning.find_channels(recording.channels, path, notes)
     columns = np.take(order, conditioning.channels)
     faults = find_faults(recording.signal[:, columns])
     notes += [f"channel {found[c]} is {f}" for c, f in zip(columns, faults, strict=True) if f]
