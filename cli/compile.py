@@ -6,11 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from liteemg.codegen.options import Options
+from liteemg.codegen.scenarios import Setup, scenario_named
 
 if TYPE_CHECKING:
     from liteemg.codegen.build import Build
+    from liteemg.codegen.deployment import Deployment
 
 app = typer.Typer()
+
+Cut = Annotated[str | None, typer.Option(help="The tensor at which to split. [default: found]")]
+Gate = Annotated[Path | None, typer.Option(help="An ONNX file that wakes the model.")]
+GateCalibration = Annotated[
+    Path | None, typer.Option(help="Its inputs. [default: the calibration.npz beside it]")
+]
+ConditioningFile = Annotated[
+    Path | None, typer.Option(help="A TOML file about the sensor; see docs/scenarios.md.")
+]
 
 
 @app.command("compile")
@@ -47,6 +58,13 @@ def compile_command(
     psram_reserve: Annotated[
         int, typer.Option(help="KB of PSRAM left for the application.")
     ] = Options.psram_reserve_kb,
+    scenario: Annotated[
+        str | None, typer.Option(help="offload (A), split (B) or edge (C); adds the application.")
+    ] = None,
+    cut: Cut = None,
+    gate: Gate = None,
+    gate_calibration: GateCalibration = None,
+    conditioning: ConditioningFile = None,
 ) -> None:
     """Compile an ONNX model to C and PIE assembly for the ESP32-S3."""
     from liteemg.codegen.compiler import compile_model
@@ -64,7 +82,38 @@ def compile_command(
         flash_reserve,
         psram_reserve,
     )
-    _print_layers(compile_model(model, output, calibration, options))
+    if not (scenario or cut or gate or gate_calibration or conditioning):
+        _print_layers(compile_model(model, output, calibration, options))
+        return
+    from liteemg.codegen.deploy import deploy_model
+
+    chosen = scenario_named(scenario or ("split" if cut else "edge"))
+    setup = Setup(chosen, cut, gate, gate_calibration, conditioning)
+    _print_deployment(deploy_model(model, output, calibration, options, setup), options)
+
+
+def _print_deployment(deployment: "Deployment", options: Options) -> None:
+    from .tables import kilobytes
+
+    for build in deployment.builds:
+        _print_layers(build)
+        print()
+    record, board = deployment.record, deployment.record.board
+    print(
+        f"{record.scenario} takes {kilobytes(record.memory.flash_bytes)} of "
+        f"{board.flash_bytes // 1024:,} KB of flash, {kilobytes(record.memory.sram_bytes)} of "
+        f"{options.sram_bytes // 1024} KB of SRAM and {kilobytes(record.memory.psram_bytes)} of "
+        f"{board.psram_bytes // 1024:,} KB of PSRAM."
+    )
+    if deployment.tokens:
+        print(f"The cut is at {record.cut!r}: {kilobytes(deployment.tokens.bytes)} KB of tokens.")
+    if record.application:
+        print(
+            f"The application in {deployment.application_folder} decides every "
+            f"{record.application.hop_seconds:g} s; liteemg_app.h says how to run it."
+        )
+    for note in record.notes:
+        print(f"note: {note}")
 
 
 def _print_layers(build: "Build") -> None:

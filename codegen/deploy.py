@@ -1,0 +1,184 @@
+"""Compile a model for a scenario: the device's part of it, a gate, and the application."""
+
+from dataclasses import asdict, astuple, replace
+from hashlib import sha256
+from math import ceil, prod
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from liteemg.common.errors import InputError
+from liteemg.common.files import replacing
+
+from .application import Application, describe_application
+from .boards import load_board
+from .build import Memory
+from .compiler import Compiled, input_shapes, run_passes
+from .deployment import Deployment, Record, load_deployment
+from .emit_application import Parts, application_memory, emit_application
+from .load import simplify
+from .model_file import ModelFile
+from .options import Options
+from .partition import Tokens, device_half, find_cut, find_tokens, host_half
+from .samples import load_samples
+from .scenarios import Mode, Setup
+from .storage import DEPLOYMENT, check_destination, remove_build, remove_deployment
+from .windows import load_gate_samples
+
+_MOST_NAME_LETTERS = 35  # so that the gate's name is within the limit too
+
+
+def deploy_model(
+    model: Path,
+    output: Path,
+    calibration: Path | None = None,
+    options: Options | None = None,
+    setup: Setup | None = None,
+) -> Deployment:
+    """As `compile_model`, with what `setup` adds. All of it shares the budgets of `options`."""
+    options, setup, notes = options or Options(), setup or Setup(), list[str]()
+    given = (model, calibration, setup.gate, setup.gate_calibration, setup.conditioning)
+    check_destination(output, [path for path in given if path], deploying=True)
+    whole = ModelFile.read(model)
+    gate_file = ModelFile.read(setup.gate) if setup.gate else None
+    application = describe_application(whole, gate_file, setup.conditioning, options.hop)
+    if not application:
+        notes.append("there is no application: the model has no metadata, and no --conditioning")
+    cut = None if setup.scenario is Mode.OFFLOAD else find_cut(whole.source, setup.cut)
+    cut_size = prod(whole.source.shapes[cut]) if cut else 0
+    parts = Parts(setup.scenario, load_board(options.board), options.cores, application)
+
+    if gate_file:
+        gate = _compile_gate(gate_file, whole, calibration, application, options, setup, notes)
+        parts = replace(parts, gate=gate)
+    left = _what_is_left(options, _memory(parts, cut_size), parts)
+    if setup.scenario is not Mode.OFFLOAD:
+        compiled = _compile_device_part(whole, cut, calibration, left, setup.scenario)
+        tokens = find_tokens(compiled, cut, cut_size) if cut else None
+        if not tokens and setup.cut:
+            raise InputError(f"the layers round {cut!r} are fused; name another --cut")
+        parts, cut = replace(parts, model=compiled, tokens=tokens), cut if tokens else None
+    return _save(output, parts, whole, cut, notes)
+
+
+def _compile_gate(
+    gate: ModelFile,
+    model: ModelFile,
+    calibration: Path | None,
+    application: Application | None,
+    options: Options,
+    setup: Setup,
+    notes: list[str],
+) -> Compiled:
+    if gate.class_count() > 2 or len(gate.source.outputs) > 1:
+        raise InputError(f"a gate gives one number, or rest and gesture; {gate.path} gives more")
+    beside = gate.path.with_name("calibration.npz")
+    samples = None
+    if path := setup.gate_calibration or (beside if beside.is_file() else calibration):
+        shapes = input_shapes(gate.source), input_shapes(model.source)
+        samples, derived = load_gate_samples(path, *shapes, application)
+        if derived:
+            notes.append(
+                "the gate was calibrated on the model's windows, resampled; "
+                "--gate-calibration takes its own"
+            )
+    own = Options(f"{options.name[:_MOST_NAME_LETTERS]}_gate", options.board, options.cores)
+    own = replace(own, preload=options.preload, ranges=options.ranges)
+    # It takes only what pays well, out of a third of the budget, or all if it is alone.
+    share = 1 if setup.scenario is Mode.OFFLOAD else 3
+    own = replace(own, sram_taken_bytes=own.sram_bytes - options.sram_bytes // share)
+    try:
+        return run_passes(gate.original, gate.source, samples, own)
+    except InputError as error:
+        cause = str(error).replace("--calibration", "--gate-calibration")
+        raise InputError(f"the gate {gate.path}: {cause}") from None
+
+
+def _compile_device_part(
+    whole: ModelFile, cut: str | None, calibration: Path | None, options: Options, scenario: Mode
+) -> Compiled:
+    samples = load_samples(calibration, input_shapes(whole.source)) if calibration else None
+    if scenario is Mode.EDGE:
+        return run_passes(whole.original, whole.source, samples, options)
+    if not cut:
+        raise InputError(
+            f"no one tensor parts {whole.path} into two halves with weights; use edge or offload"
+        )
+    half = device_half(whole, cut)
+    return run_passes(half, simplify(half), samples, replace(options, narrow_outputs=True))
+
+
+def _memory(parts: Parts, cut_size: int = 0) -> Memory:
+    each = [compiled.manifest.memory for compiled in (parts.model, parts.gate) if compiled]
+    each.append(application_memory(parts, cut_size))
+    return Memory(*map(sum, zip(*map(astuple, each), strict=True)))
+
+
+def _what_is_left(options: Options, taken: Memory, parts: Parts) -> Options:
+    if taken.sram_bytes >= options.sram_bytes or taken.psram_bytes > parts.board.psram_bytes:
+        raise InputError(
+            f"the gate and the application's buffers alone take {taken.sram_bytes // 1024:,} KB of "
+            f"SRAM and {taken.psram_bytes // 1024:,} KB of PSRAM, and there are "
+            f"{options.sram_bytes // 1024:,} and {parts.board.psram_bytes // 1024:,} KB; "
+            "pass a larger --sram, or choose a board with more PSRAM"
+        )
+    return replace(
+        options,
+        sram_taken_bytes=options.sram_taken_bytes + taken.sram_bytes,
+        psram_reserve_kb=options.psram_reserve_kb + ceil(taken.psram_bytes / 1024),
+        flash_reserve_kb=options.flash_reserve_kb + ceil(taken.flash_bytes / 1024),
+    )
+
+
+def _save(
+    folder: Path, parts: Parts, whole: ModelFile, cut: str | None, notes: list[str]
+) -> Deployment:
+    digests = [compiled and compiled.manifest.digest for compiled in (parts.model, parts.gate)]
+    host: dict[str, onnx.ModelProto] = {}
+    if parts.scenario is not Mode.EDGE:
+        host["whole.onnx" if cut else "host.onnx"] = whole.original
+    if cut:
+        host["host.onnx"] = host_half(whole, cut)
+    unsigned = emit_application(parts, "").values()
+    digest = sha256(b"".join([str(digests).encode(), *unsigned])).hexdigest()[:16]
+    sources = emit_application(parts, digest)
+    record = Record(
+        scenario=parts.scenario,
+        digest=digest,
+        board=parts.board,
+        cores=parts.cores,
+        cut=cut,
+        application=parts.application,
+        memory=_memory(parts),
+        model_digest=digests[0],
+        gate_digest=digests[1],
+        sources=tuple(sources),
+        notes=tuple(notes),
+    )
+    if parts.model:
+        parts.model.save(folder)
+    else:
+        remove_build(folder)
+    remove_deployment(folder)
+    # This comes first, so that compiling again may replace what an interruption leaves.
+    _write(folder / DEPLOYMENT, record.model_dump_json().encode())
+    if parts.gate:
+        parts.gate.save(folder / "gate")
+    for name, content in sources.items():
+        _write(folder / "app" / name, content)
+    for name, model in host.items():
+        _write(folder / name, model.SerializeToString())
+    if parts.tokens:
+        _write_tokens(folder / "tokens.npz", parts.tokens)
+    return load_deployment(folder)
+
+
+def _write(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def _write_tokens(path: Path, tokens: Tokens) -> None:
+    with replacing(path) as scratch:
+        np.savez(scratch, **asdict(tokens))

@@ -1,0 +1,135 @@
+"""Emit the application: firmware/app as it is, and the configuration that fits it to a build."""
+
+import zlib
+from dataclasses import dataclass
+from importlib.resources import files
+from math import ceil, prod
+
+import numpy as np
+
+from liteemg.common.conditioning import Filter
+from liteemg.common.errors import InputError
+
+from .application import Application
+from .boards import Board
+from .build import Memory
+from .compiler import Compiled
+from .encoding import FLOAT_BITS, Array
+from .partition import Tokens
+from .program import Program
+from .render import render
+from .scenarios import Mode
+
+SECTIONS = 3  # of the high-pass filter
+ANSWER_OUTPUTS = 64
+# A float stage may round otherwise than its reference. Broken kernels miss by far more than this.
+ANSWER_TOLERANCE = 0.25
+# Bounds, which a test holds to the linker's figures.
+_CODE_BYTES = 12 << 10
+_SMALL_STATE_BYTES, _STATE_BYTES_PER_CHANNEL = 5 << 10, 800
+
+
+@dataclass(frozen=True)
+class Parts:
+    scenario: Mode
+    board: Board
+    cores: int
+    application: Application | None
+    gate: Compiled | None = None
+    model: Compiled | None = None
+    tokens: Tokens | None = None
+
+
+def emit_application(parts: Parts, digest: str) -> dict[str, bytes]:
+    """Without an application, an offloading build still has its coder."""
+    firmware, application = files("liteemg.firmware"), parts.application
+    fixed = [file for file in firmware.joinpath("app").iterdir() if file.name[-2:] in (".c", ".h")]
+    if not application:
+        coder = [file for file in fixed if "coding" in file.name]
+        return {file.name: file.read_bytes() for file in coder if parts.scenario is Mode.OFFLOAD}
+    shared = ("runtime/hil_frame.c", "runtime/hil_frame.h", "include/liteemg.h")
+    sources = {file.name: file.read_bytes() for file in (*fixed, *map(firmware.joinpath, shared))}
+    tokens = parts.tokens
+    variables = {
+        "parts": parts,
+        "app": application,
+        "digest": digest,
+        "ring_frames": _ring_frames(application),
+        "watched": sum(1 << channel for channel in application.dead_spans),
+        "sections": SECTIONS,
+        "token_shift": tokens and token_shift(tokens, application) * tokens.bits // 8,
+        "known_answer": _known_answer,
+        "phases": polyphase,
+        "crc": zlib.crc32,
+        "real": lambda number: f"{number:.9e}f",
+        "c_string": _c_string,
+    }
+    for name in ("liteemg_app_config.h", "liteemg_app_config.c"):
+        sources[name] = render(f"app/{name}.j2", **variables).encode()
+    if parts.model and (name := parts.model.manifest.name).lower() + ".h" in sources:
+        raise InputError(f"the name {name!r} belongs to the application; choose another")
+    return dict(sorted(sources.items()))
+
+
+def application_memory(parts: Parts, cut_size: int) -> Memory:
+    """Before the model is compiled, this takes its input and its tokens to be at their widest."""
+    application = parts.application
+    if not application:
+        return Memory(0, 0, 0, 0)
+    rows = application.model.conditioning.window[0]
+    large = 2 * _ring_frames(application) * len(application.channels)
+    large += (application.window // application.hop + 1) * (4 + rows * 4 * (1 + 2 * SECTIONS))
+    large += 2 * (parts.tokens.bytes if parts.tokens else 2 * cut_size)
+    small = _SMALL_STATE_BYTES + _STATE_BYTES_PER_CHANNEL * max(len(application.channels), rows)
+    small += 16 * len(application.model.classes)
+    tables = 0
+    for stage, compiled in zip(application.stages, (parts.model, parts.gate), strict=False):
+        program = compiled and compiled.manifest.program
+        bits = program.encoding(program.inputs[0]).bits if program else FLOAT_BITS
+        if compiled or parts.scenario is not Mode.OFFLOAD:
+            large += prod(stage.conditioning.window) * bits // 8 + 128
+        table = polyphase(stage.conditioning.filter)
+        small += 8 * table.shape[1] * (len(stage.conditioning.channels) + 1)
+        tables += table.nbytes
+    if not parts.board.psram_bytes:
+        small, large = small + large, 0
+    return Memory(0, small, large, _CODE_BYTES + tables)
+
+
+def polyphase(design: Filter) -> Array:
+    """For each phase, the taps that meet the newest frames."""
+    taps = np.pad(np.array(design.taps, np.float32), (0, -len(design.taps) % design.up))
+    return taps.reshape(-1, design.up).T
+
+
+def token_shift(tokens: Tokens, application: Application) -> int:
+    """The elements by which tokens move in a hop. If they do not, they are all sent again."""
+    steps = round(tokens.steps * application.hop / application.window)
+    return steps * len(tokens.positions) // tokens.steps
+
+
+def _ring_frames(application: Application) -> int:
+    """A window and the frames before it, for a host, and then the backlog."""
+    history = polyphase(application.model.conditioning.filter).shape[1]
+    backlog = application.frames(application.backlog_seconds)
+    return application.frames_until(0) + history + 4 + backlog
+
+
+def _known_answer(program: Program) -> tuple[Array, int, int]:
+    """Some outputs for liteemg_model.c's noise, their stride, and the total error allowed."""
+    (port,), (output,) = program.inputs, program.outputs
+    encoding = program.encoding(port)
+    mixed = np.arange(prod(port.shape), dtype=np.uint32) * np.uint32(2654435761)
+    mixed = (mixed ^ mixed >> 15) * np.uint32(2246822519)
+    step = {8: encoding.scale, 16: 64 * encoding.scale, FLOAT_BITS: 1 / 64}[encoding.bits]
+    (real,) = program.run(((mixed >> 25).astype(np.float32) - 64)[None] * step)
+    stride = ceil(real.size / ANSWER_OUTPUTS) | 1  # odd, so as to meet every step of time
+    answer = program.encoding(output).quantise(real.ravel()[::stride]).astype(int)
+    size = np.abs(answer - program.encoding(output).zero).sum()
+    exact = not any(layer.arithmetic.tolerance for layer in program.layers)
+    return answer, stride, 0 if exact else int(ANSWER_TOLERANCE * size) + len(answer)
+
+
+def _c_string(text: str) -> str:
+    plain = (chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in text.encode())
+    return f'"{"".join(plain)}"'

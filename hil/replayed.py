@@ -1,0 +1,126 @@
+"""The application on any target, fed from a recording on a clock that `hil` keeps.
+
+Each step is given the frames that a sensor would have delivered by then, and moves the clock on by
+the cycles that it took. firmware/replay/application.c is the other half.
+"""
+
+import struct
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from liteemg.codegen.deployment import Deployment
+from liteemg.codegen.encoding import Array
+
+from .decisions import STORED_DECISION, Decision
+from .device import Server
+from .harness import FIRMWARE, RUNTIME, compile_for_host
+from .protocol import Link
+from .targets import board_target, process_target, work
+from .xtensa.toolchain import build_elf
+
+LINK_BYTES_PER_SECOND = 50_000  # what BLE reaches, to a PC or a phone
+CODER_DIGEST = "liteemg_coding.c"
+
+_ARRIVAL, _OUTCOME = struct.Struct("<3IH2?"), struct.Struct("<Q4I")
+_LINK_BUFFER_BYTES = 4096  # beyond this, a write waits
+
+
+@contextmanager
+def serving(
+    deployment: Deployment, target: str, program: str = "application", strict: bool = False
+) -> Iterator[Server]:
+    """Run one of the programs in firmware/replay. A board must have been flashed with it."""
+    board, folders = deployment.record.board, deployment.source_folders
+    operations = sum(work(build.manifest) for build in deployment.builds)
+    sources = [deployment.application_folder / "liteemg_coding.c"]
+    if program == "application":
+        sources = [path for folder in folders for path in sorted(folder.glob("*.[cS]"))]
+    names = {path.name for path in sources}
+    sources += [path for path in sorted(RUNTIME.glob("*.c")) if path.name not in names]
+    sources.append(FIRMWARE / "replay" / f"{program}.c")
+    includes = [RUNTIME, FIRMWARE / "include", *folders]
+    with tempfile.TemporaryDirectory(prefix="liteemg-") as scratch:
+        if target == "host":
+            sources.append(FIRMWARE / "ports" / "host.c")
+            built = compile_for_host(sources, Path(scratch), includes, strict)
+            prepared = process_target(target, built, board, operations, strict)
+        elif target == "sim":
+            built = Path(scratch, "replay.elf")
+            build_elf([*sources, FIRMWARE / "ports" / "simulator.c"], built, board, includes)
+            prepared = process_target(target, built, board, operations, strict)
+        else:
+            prepared = board_target(target, board, operations)
+        digest = deployment.record.digest if program == "application" else CODER_DIGEST
+        with closing(prepared.open()) as port:
+            yield Server(Link(port), prepared, digest, board)
+
+
+@dataclass(frozen=True)
+class Moment:
+    """When the device had done its part of a window. All times are in seconds."""
+
+    decision: Decision
+    done: float
+    delivered: float  # when the link had carried the last of it
+    worked: float  # since the start
+
+
+class ReplayedDevice:
+    """A `Connection`. The host target's steps take no time."""
+
+    def __init__(
+        self,
+        server: Server,
+        deployment: Deployment,
+        counts: Array,
+        link_rate: float = LINK_BYTES_PER_SECOND,
+    ) -> None:
+        self._server, self._counts, self._link_rate = server, counts, link_rate
+        self._rate = deployment.application.rate
+        self._block = deployment.application.frames(deployment.application.block_seconds)
+        self._fed, self._busy, self._worked, self._link_free = 0, False, 0.0, 0.0
+        self.seconds, self.ended, self.health = 0.0, False, 0
+        self.link_is_up = True
+        self.streaming = True  # False makes a build with a hop compute every window whole
+        self.moments: dict[int, Moment] = {}  # by window
+        self.answers: list[Decision] = []  # the host's, as the device took them
+
+    def exchange(self, outgoing: bytes) -> bytes:
+        if not self._busy:
+            self.seconds = max(self.seconds, (self._fed + self._block) / self._rate)
+        blocks = int(self.seconds * self._rate + 1e-6) // self._block
+        frames = self._counts[self._fed : blocks * self._block]
+        self._fed += len(frames)
+        outgoing = outgoing if self.link_is_up else b""
+
+        room = self._server.chunk_bytes - _ARRIVAL.size - len(outgoing)
+        most = room // self._counts[0].nbytes
+        while len(frames) > most:
+            self._call(frames[:most], b"", step=False)
+            frames = frames[most:]
+        link_bytes, decisions = self._call(frames, outgoing, step=True)
+
+        self._link_free = max(self._link_free, self.seconds) + link_bytes / self._link_rate
+        for decision in decisions:
+            if decision.window in self.moments:
+                self.answers.append(decision)
+            else:
+                moment = Moment(decision, self.seconds, self._link_free, self._worked)
+                self.moments[decision.window] = moment
+        self.seconds = max(self.seconds, self._link_free - _LINK_BUFFER_BYTES / self._link_rate)
+        self.ended = self._fed == len(self._counts) and not self._busy
+        return self._server.read(0, link_bytes)
+
+    def _call(self, frames: Array, outgoing: bytes, step: bool) -> tuple[int, list[Decision]]:
+        clock = int(1000 * self.seconds) % 2**32
+        arrival = (clock, len(frames), len(outgoing), step, self.link_is_up, self.streaming)
+        reply = self._server.exchange(_ARRIVAL.pack(*arrival) + frames.tobytes() + outgoing)
+        cycles, self.health, busy, link_bytes, count = _OUTCOME.unpack_from(reply)
+        self._busy = bool(busy)
+        self.seconds += cycles / (1e6 * self._server.megahertz)
+        self._worked += cycles / (1e6 * self._server.megahertz)
+        offsets = (_OUTCOME.size + STORED_DECISION.size * number for number in range(count))
+        return link_bytes, [Decision.unpack(reply, offset) for offset in offsets]
