@@ -2,7 +2,7 @@
 
 from .entry import run
 
-COMMAND_MODULES: list[str] = ["compile", "ops", "data", "train", "compare"]
+COMMAND_MODULES: list[str] = ["compile", "ops", "data", "train", "adapt", "imu", "compare"]
 
 
 def main() -> None:

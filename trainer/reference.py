@@ -12,7 +12,8 @@ from torch.utils._pytree import tree_leaves
 
 from liteemg.common.errors import InputError
 
-from .run import load_classifier
+from .gait.estimator import load_estimator
+from .run import ESTIMATOR, load_classifier
 
 
 def load_reference(path: Path | str) -> Callable[[NDArray[Any]], NDArray[Any]]:
@@ -22,7 +23,11 @@ def load_reference(path: Path | str) -> Callable[[NDArray[Any]], NDArray[Any]]:
     """
     path = Path(path)
     model: torch.nn.Module
-    if path.is_dir():
+    if (path / ESTIMATOR).is_file():
+        estimator = load_estimator(path)
+        model, known = estimator.model, estimator.description
+        example = torch.empty(1, known.steps, len(known.inputs))
+    elif path.is_dir():
         model, metadata = load_classifier(path)
         example = torch.empty(1, *metadata.conditioning.window)
     else:

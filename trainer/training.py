@@ -22,6 +22,7 @@ from .evaluation import evaluate
 from .export import LOOSE_TOLERANCE, TOLERANCE, export_onnx
 from .loop import Schedule, best_device, fit, process_group, process_rank
 from .models.autoencoder import MaskedAutoencoder
+from .models.gate import Gate
 from .models.liteemg_fm import PAPER_FLOOR, Framing, LiteEmgFm
 from .objectives import Classification, Sampler, Waking, fit_prototypes, masked_error
 from .recording import REST, UNLABELLED, natural
@@ -269,6 +270,7 @@ def _plan(
         subjects = len(set(training.subjects)) if personal else 1
         objective = Classification(model, len(set(training.targets)), subjects)
     else:
+        assert isinstance(model, Gate)
         objective = Waking(model)
     return objective, fit(objective, sampler.labelled, schedule, checkpoint), steps
 

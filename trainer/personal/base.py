@@ -131,13 +131,13 @@ def train_base(
 
 
 def describe(
-    recipe: Recipe, datasets: Sequence[Dataset], trials: Sequence[pd.DataFrame]
+    settings: Frozen, datasets: Sequence[Dataset], trials: Sequence[pd.DataFrame]
 ) -> dict[str, Any]:
     """Everything that decides a result, for a folder to be resumed by the same job alone."""
     described = [d.model_dump_json(exclude={"folder"}) for d in datasets] + [
         t.to_csv() for t in trials
     ]
-    return recipe.model_dump() | {"data": hashlib.sha256("".join(described).encode()).hexdigest()}
+    return settings.model_dump() | {"data": hashlib.sha256("".join(described).encode()).hexdigest()}
 
 
 def write_run(run: Run, data: Data, folder: Path, facts: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,184 @@
+"""`liteemg imu`: estimate EMG envelopes from IMUs."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from .adapt import Seed, settings_from
+from .data import Folder, Rate, needing_train_extra
+from .tables import print_table
+from .train import Overwrite
+
+if TYPE_CHECKING:
+    from liteemg.trainer.gait.cycles import Cycles
+
+app = typer.Typer()
+commands = typer.Typer(
+    help="Estimate EMG envelopes from IMUs, a gait cycle at a time.", no_args_is_help=True
+)
+app.add_typer(commands, name="imu")
+
+Source = Annotated[
+    Path, Argument(metavar="CYCLES", help="The .npz of `imu cycles`.", show_default=False)
+]
+Run = Annotated[Path, Argument(help="The folder of `imu train`.", show_default=False)]
+File = Annotated[Path, Option("--output", "-o", help="The .npz file to write.")]
+Model = Annotated[str, Option(help="geglu, transformer (not gated), lstm or cnn-lstm.")]
+Width = Annotated[int, Option(help="Of every layer; a multiple of 32.")]
+Epochs = Annotated[int, Option(help="The most to train for.")]
+Patience = Annotated[int, Option(help="Stop after so many epochs with no better validation loss.")]
+Batch = Annotated[int, Option(help="Cycles in a step.")]
+
+HEADINGS = ">nRMSE", ">r", ">R²", ">Peak timing", ">Peak amplitude"
+
+
+@commands.command()
+def cycles(
+    source: Annotated[
+        Path,
+        Argument(help="The Camargo folder, a table, or 'walks/{subject}.csv'.", show_default=False),
+    ],
+    output: File,
+    imu: Annotated[str, Option(help="The IMU columns.")] = "*acc*,*gyr*",
+    emg: Annotated[str, Option(help="The EMG columns.")] = "*emg*",
+    strike: Annotated[str, Option(help="Heel contact, gait phase or cycle number.")] = "*strike*",
+    rate: Rate = None,
+    envelope: Annotated[bool, Option("--envelope", help="The EMG is an envelope already.")] = False,
+) -> None:
+    """Cut recordings into time-normalised gait cycles, with the envelopes of their EMG."""
+    with needing_train_extra():
+        from liteemg.trainer.gait.sources import Columns, read_cycles
+
+    _save(*read_cycles(source, settings_from(Columns, locals())), output)
+
+
+@commands.command()
+def generate(
+    output: File,
+    subjects: Annotated[int, Option(min=1, help="Walkers, each with habits of their own.")] = 4,
+    cycles: Annotated[int, Option(min=2, help="Of each walker.")] = 200,
+    seed: Annotated[int, Option(min=0)] = 0,
+) -> None:
+    """Generate gait cycles to try the tools on."""
+    with needing_train_extra():
+        from liteemg.trainer.gait.sources import generate_cycles
+
+    note = "these cycles are generated, not recorded: accuracy on them proves nothing"
+    _save(generate_cycles(subjects, cycles, seed), [note], output)
+
+
+@commands.command()
+def train(
+    source: Source,
+    output: Folder,
+    test: Annotated[str, Option(help="Subjects to test on; by default the last quarter.")] = "",
+    model: Model = "geglu",
+    width: Width = 128,
+    epochs: Epochs = 1000,
+    patience: Patience = 50,
+    batch: Batch = 128,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train with early stopping, score beside ridge regression, and export to ONNX."""
+    with needing_train_extra():
+        from liteemg.trainer.gait import estimator, runs
+
+    from .training_report import progress_bar
+
+    recipe = settings_from(estimator.Recipe, locals())
+    with progress_bar() as progress:
+        metrics = runs.train(source, output, recipe, test, overwrite, progress)
+    _show(metrics, model)
+    print(f"Wrote {output}.")
+
+
+@commands.command()
+def adapt(
+    run: Run,
+    source: Source,
+    output: Folder,
+    count: Annotated[int, Option(min=1, help="Cycles to adapt on. The others test.")] = 10,
+    subject: Annotated[str, Option(help="Whom to adapt to, if there are several.")] = "",
+    overwrite: Overwrite = False,
+) -> None:
+    """Adapt a trained model to one person, from a few of their cycles."""
+    with needing_train_extra():
+        from liteemg.trainer.gait import runs
+
+    _show(runs.adapt(run, source, output, count, subject, overwrite), "adapted")
+    print(f"Wrote {output}.")
+
+
+@commands.command()
+def study(
+    source: Source,
+    output: Folder,
+    subjects: Annotated[str, Option(help="Hold out only these.")] = "",
+    model: Model = "geglu",
+    width: Width = 128,
+    epochs: Epochs = 1000,
+    patience: Patience = 50,
+    batch: Batch = 128,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Leave each subject out, then adapt on 0.5% to 10% of their cycles. It resumes by fold."""
+    with needing_train_extra():
+        from liteemg.trainer.gait import estimator, runs
+
+    from .training_report import progress_bar
+
+    recipe = settings_from(estimator.Recipe, locals())
+    with progress_bar() as progress:
+        metrics = runs.study(
+            source, output, recipe, subjects, overwrite=overwrite, progress=progress
+        )
+    _show(metrics, "unadapted")
+    print(f"Every fold's scores and plots are in {output}.")
+
+
+@commands.command()
+def score(
+    run: Run,
+    outputs: Annotated[Path, Argument(help="From hil verify --save-outputs.", show_default=False)],
+) -> None:
+    """Score a target's outputs for the run's test.npz, beside the float model."""
+    with needing_train_extra():
+        from liteemg.trainer.gait import runs
+
+    _show(runs.score_outputs(run, outputs), "target")
+
+
+def _save(cycles: "Cycles", notes: list[str], output: Path) -> None:
+    cycles.save(output)
+    for note in notes:
+        print(f"note: {note}")
+    counts = Counter(zip(cycles.subjects.tolist(), cycles.modes.tolist(), strict=True))
+    print_table(
+        ["Subject", "Mode", ">Cycles"], ([*key, str(n)] for key, n in sorted(counts.items()))
+    )
+    print(f"Wrote {output}: {len(cycles.inputs)} IMU channels and {len(cycles.muscles)} muscles.")
+
+
+def _show(metrics: dict[str, Any], detailed: str) -> None:
+    """Every method, and then one of them by muscle and by mode."""
+    for note in metrics["notes"]:
+        print(f"note: {note}")
+    scores = metrics["scores"]
+    cells = {name: [f"{v:.3f}" for v in each["all"].values()] for name, each in scores.items()}
+    for name, each in metrics.get("deviations", {}).items():
+        cells[name] = [
+            f"{m} ± {d:.3f}" for m, d in zip(cells[name], each["all"].values(), strict=True)
+        ]
+    print_table(["Method", *HEADINGS], ([name, *row] for name, row in cells.items()))
+    for group in "muscles", "modes":
+        print()
+        rows = scores[detailed][group].items()
+        print_table(
+            [f"{group.title()}, {detailed}", *HEADINGS],
+            ([name, *(f"{v:.3f}" for v in row.values())] for name, row in rows),
+        )

@@ -1,0 +1,1 @@
+"""IMU to EMG: gait cycles, the networks that estimate their envelopes, and the study of them."""
