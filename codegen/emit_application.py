@@ -60,12 +60,13 @@ def emit_application(parts: Parts, digest: str) -> dict[str, bytes]:
         "token_shift": tokens and token_shift(tokens, application) * tokens.bits // 8,
         "known_answer": _known_answer,
         "phases": polyphase,
+        "reals": lambda numbers: list(map(_c_float, np.ravel(numbers))),
         "crc": zlib.crc32,
-        "real": lambda number: f"{number:.9e}f",
+        "real": _c_float,
         "c_string": _c_string,
     }
     for name in ("liteemg_app_config.h", "liteemg_app_config.c"):
-        sources[name] = render(f"app/{name}.j2", **variables).encode()
+        sources[name] = render(f"app/{name}.j2", **variables).lstrip().encode()
     if parts.model and (name := parts.model.manifest.name).lower() + ".h" in sources:
         raise InputError(f"the name {name!r} belongs to the application; choose another")
     return dict(sorted(sources.items()))
@@ -128,6 +129,10 @@ def _known_answer(program: Program) -> tuple[Array, int, int]:
     size = np.abs(answer - program.encoding(output).zero).sum()
     exact = not any(layer.arithmetic.tolerance for layer in program.layers)
     return answer, stride, 0 if exact else int(ANSWER_TOLERANCE * size) + len(answer)
+
+
+def _c_float(number: float) -> str:
+    return f"{np.float32(number)!s}f"
 
 
 def _c_string(text: str) -> str:

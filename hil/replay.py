@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -132,7 +133,7 @@ class Replay:
         starts = [*np.flatnonzero(np.diff(labels)) + 1, len(labels)]
         decided, delays = self.decided(), []
         ends = [each.seconds * application.rate for each in decided]
-        for start, stop in zip(starts, starts[1:], strict=False):
+        for start, stop in pairwise(starts):
             if labels[start] not in (
                 -1,
                 application.model.rest,

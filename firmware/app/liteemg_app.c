@@ -69,7 +69,7 @@ liteemg_app_health liteemg_app_start(void) {
 
 static void switch_to(liteemg_mode wanted) {
     bool possible = wanted == LITEEMG_OFFLOAD || wanted == LITEEMG_RECORD ||
-                    (wanted == LITEEMG_SPLIT && LITEEMG_APP_TOKEN_BYTES) ||
+                    (wanted == LITEEMG_SPLIT && model->tokens) ||
                     wanted == LITEEMG_APP_SCENARIO;
     if (possible && wanted != mode) {
         mode = wanted;
