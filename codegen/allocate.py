@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import reduce
+from operator import or_
 
 from .bind import Bound
+from .kernel import VECTOR_BYTES
 from .schedule import Schedule
 
 
@@ -40,7 +43,7 @@ class _Request:
 
 
 def allocate(bound: Bound, schedule: Schedule, staging: dict[int, int]) -> Allocation:
-    """`staging` has, for some chains, the bytes that they need after tdonor scratch."""
+    """`staging` has, for some chains, the bytes that they need after their scratch."""
     chain_of = {layer: i for i, chain in enumerate(schedule.chains) for layer in chain.layers}
     tensors: dict[int, _Request] = {}
     for tensor, writer in bound.activations.items():
@@ -82,23 +85,30 @@ def _pack(
     order: list[_Request], chain_count: int, top: int | None = None
 ) -> dict[_Request, Buffer]:
     """Put each buffer in the lowest gap, or against `top` if that is free and the bottom is not."""
-    in_use: list[list[Buffer]] = [[] for _ in range(chain_count)]
+    # For each region and chain, a bit for each vector of memory that is in use.
+    in_use = {region: [0] * chain_count for region in Region}
     placed = {}
     for request in order:
-        others = {b for i in request.chains for b in in_use[i] if b.region is request.region}
-        offset = 0
-        for other in sorted(others, key=lambda each: each.offset):
-            if other.offset - offset >= request.size:
-                break
-            offset = max(offset, other.offset + other.size)
-        if top and offset and request.region is Region.SRAM:
-            highest = top - request.size
-            if all(b.offset + b.size <= highest for b in others):
-                offset = highest
-        placed[request] = Buffer(request.region, offset, request.size, request.chains)
-        for index in request.chains:
-            in_use[index].append(placed[request])
+        chains, during = in_use[request.region], slice(request.chains.start, request.chains.stop)
+        taken, vectors = reduce(or_, chains[during]), -(-request.size // VECTOR_BYTES)
+        first = _lowest_gap(taken, vectors)
+        if top and first and request.region is Region.SRAM:
+            highest = top // VECTOR_BYTES - vectors
+            if taken.bit_length() <= highest:
+                first = highest
+        placed[request] = Buffer(request.region, first * VECTOR_BYTES, request.size, request.chains)
+        own = (1 << vectors) - 1 << first
+        chains[during] = [each | own for each in chains[during]]
     return placed
+
+
+def _lowest_gap(taken: int, length: int) -> int:
+    """The first of `length` clear bits in a row."""
+    starts, checked = ~taken if length else 1, 1
+    while checked < length:
+        step = min(checked, length - checked)
+        starts, checked = starts & starts >> step, checked + step
+    return (starts & -starts).bit_length() - 1
 
 
 def _pack_from_both_ends(

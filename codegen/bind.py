@@ -69,6 +69,15 @@ class Bound:
         inputs = dict.fromkeys(self.program.layers[layer].inputs)
         return [index for index in inputs if self.program.tensors[index].constant is not None]
 
+    @cached_property
+    def twins(self) -> list[list[int]]:
+        """For each layer, all those with the same payload. In SRAM, one copy serves them all."""
+        groups: dict[bytes, list[int]] = {}
+        twins = [groups.setdefault(self.payload(i), []) for i in range(len(self.kernels))]
+        for index, group in enumerate(twins):
+            group.append(index)
+        return twins
+
     def payload_bytes(self, layer: int) -> int:
         own = round_up(len(self.kernels[layer].constants))
         return own + sum(map(self.buffer_bytes, self.constant_inputs(layer)))

@@ -60,7 +60,7 @@ class Builder:
 
     def result(self, name: str, positions: Array, packed: bool = False) -> Value:
         """A new Value that holds all of an ONNX value in the given arrangement."""
-        value = Value(name, positions, packed)
+        value = Value(name, positions, packed, role=self.source.roles.get(name, ""))
         self._hold(value)
         return value
 

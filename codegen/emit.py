@@ -191,7 +191,7 @@ def _layer_plans(plan: Plan, steps: Steps) -> tuple[LayerPlan, ...]:
                 LayerPlan(
                     kernel=bound.kernels[index].label,
                     macs=layer.arithmetic.macs(layout.shape),
-                    constant_bytes=bound.payload_bytes(index),
+                    constant_bytes=bound.payload_bytes(index) * (plan.owner(index) == index),
                     constants_in=plan.placement.regions[index].value,
                     layout=layout,
                     output_in=buffer.region.value if buffer else "caller",

@@ -16,10 +16,9 @@ from .evaluate import VENDOR, bare_model, declared, evaluate
 from .source import Node, Source
 
 SMALL = 64  # elements; scales, bounds and the like have no more
-MOVES_ELEMENTS = frozenset(
-    "DepthToSpace Expand Flatten Gather Identity Reshape Resize Slice SpaceToDepth Split Squeeze "
-    "Tile Transpose Unsqueeze".split()
-)
+_RESHAPES = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+_REORDERS = {"DepthToSpace", "SpaceToDepth", "Transpose"}
+MOVES_ELEMENTS = _RESHAPES | _REORDERS | {"Expand", "Gather", "Resize", "Slice", "Split", "Tile"}
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
 
 # A rewrite either adds nodes that give the same outputs, or adds none and returns False.
@@ -33,6 +32,7 @@ class Folder:
         self.dtypes: dict[str, np.dtype[Any]] = {}
         self.constants: dict[str, Array] = {}
         self.producers: dict[str, Node] = {}
+        self.roles: dict[str, str] = {}
         self._steps: dict[str, Array] = {}
         self._inputs: list[str] = []
         self._outputs = outputs
@@ -92,7 +92,7 @@ class Folder:
         )
         steps = {name: step for name, step in self._steps.items() if name in needed}
         described = (self._inputs, self._outputs, self.shapes, self.dtypes, constants, steps)
-        return Source(bare_model(graph, self.opset), self.opset, nodes, *described)
+        return Source(bare_model(graph, self.opset), self.opset, nodes, *described, self.roles)
 
     def _resolved(self, name: str) -> str:
         return self._aliases.get(name, name)

@@ -1,7 +1,7 @@
 """The float graph: what ONNX nodes are lowered to, and what the quantiser reads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -23,6 +23,7 @@ class Value:
     packed: bool = False  # pixels follow one another, without room for whole vectors
     constant: Array | None = None  # real numbers, in this value's shape
     given: Encoding | None = None  # fixed by the file, or by the nature of the value
+    role: str = ""  # values of one role share an encoding, so their layers can share constants
 
     @property
     def shape(self) -> Shape:
@@ -72,6 +73,10 @@ class Operator(ABC):
     def widening_cycles(self) -> int:
         """Roughly what a 16-bit input adds to the time, beyond moving twice the bytes."""
         return 0
+
+    def signature(self) -> Hashable:
+        """Equal for operators whose integer form can be the same, given the same encodings."""
+        return self
 
     def output_range(self, inputs: Sequence[Encoding]) -> tuple[float, float] | None:
         """Bounds that hold for any input. They stand in for calibration in a QDQ file."""

@@ -1,5 +1,6 @@
 """Decide where each layer's constants, the code and the tables lie while the model runs."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -103,20 +104,23 @@ def place(
             spare -= room.engine_bytes * placement.resident_engine
         # A layer in SRAM lets the fetch get ahead for the next, so look again after a few.
         for walks_left in range(MOST_WALKS, 0, -1):
-            saving = {i: wait / sizes[i] for i, wait in enumerate(waits(regions)) if wait > 0}
+            saving: dict[int, float] = defaultdict(float)
+            for index, wait in enumerate(waits(regions)):
+                if wait > 0 and regions[index] is not Region.SRAM:
+                    saving[bound.twins[index][0]] += wait / sizes[index]
             worth = [i for i in saving if saving[i] > least_saving and sizes[i] <= spare]
             worth.sort(key=saving.__getitem__, reverse=True)
             for index in worth[: -(-len(worth) // walks_left)]:
                 if sizes[index] <= spare:
-                    regions[index] = Region.SRAM
+                    for twin in bound.twins[index]:
+                        regions[twin] = Region.SRAM
                     spare -= sizes[index]
         return sum(computing) + sum(waits(regions)), replace(placement, regions=tuple(regions))
 
     def best_from(regions: list[Region]) -> tuple[float, Placement]:
         cycles, placement = with_sram(regions, with_code=False)
-        resident = (
-            size for size, at in zip(sizes, placement.regions, strict=True) if at is Region.SRAM
-        )
+        firsts = {twins[0] for twins in bound.twins}
+        resident = (sizes[index] for index in firsts if placement.regions[index] is Region.SRAM)
         worth = WORTH_CODE / (room.arena_bytes + sum(resident))
         if CODE_CYCLES_PER_BYTE / cycles > (worth if options.frugal else WORTH_A_KB / 1024):
             return cycles, with_sram(regions, with_code=True)[1]

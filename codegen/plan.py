@@ -59,7 +59,7 @@ class Plan:
             for index in self._layers_in(region):
                 offsets[index] = offset
                 offset += self.bound.payload_bytes(index)
-        return offsets
+        return {index: offsets[self.owner(index)] for index in range(len(self.functions))}
 
     @cached_property
     def constant_bytes(self) -> dict[Region, int]:
@@ -76,8 +76,13 @@ class Plan:
     def size(self, region: Region) -> int:
         return self.activations_start(region) + self.allocation.size(region)
 
+    def owner(self, index: int) -> int:
+        """The layer whose copy of the constants this one reads."""
+        return self.bound.twins[index][0] if self.placement.regions[index] is Region.SRAM else index
+
     def _layers_in(self, region: Region) -> list[int]:
-        return [index for index, each in enumerate(self.placement.regions) if each is region]
+        regions = enumerate(self.placement.regions)
+        return [index for index, each in regions if each is region and self.owner(index) == index]
 
 
 def plan_memory(

@@ -88,6 +88,13 @@ def propose_encodings(
         if family.widening_cycles <= spare:
             spare -= family.widening_cycles
             proposed[family.members[0]] = encoding(family, 16)
+
+    alike = defaultdict(list)
+    for root in (family.members[0] for family in free if family.members[0].role):
+        alike[root.role].append(root)
+    for roots in alike.values():
+        each = (choose_encoding(observed[root], 16, False, options.ranges) for root in roots)
+        proposed.update(dict.fromkeys(roots, max(each, key=lambda found: float(found.scale))))
     return proposed
 
 

@@ -4,7 +4,7 @@ Each layer sees the calibration samples as the integer layers before it computed
 can make up for their errors.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from .encoding import Array, Encoding
 from .graph import Graph, Operand, Operator, Value
 from .options import Options
 from .precision import choose_weight_bits, propose_encodings
-from .program import Layer, Port, Program, Tensor
+from .program import Arithmetic, Layer, Port, Program, Tensor
 from .source import Source
 
 RUINED_DB = 3.0
@@ -35,6 +35,7 @@ def quantise(
     tensors: list[Tensor] = []
     layers: list[Layer] = []
     sqnr_db: dict[Value, float] = {}
+    quantised: dict[Hashable, tuple[Arithmetic, Encoding]] = {}
 
     def define(value: Value, encoding: Encoding, stored: Array | None = None) -> None:
         constant = None
@@ -61,9 +62,14 @@ def quantise(
                 define(value, value.given or _constant_encoding(value))
         operator.use_weight_bits(weight_bits)
         inputs = [operands[value] for value in operator.inputs]
-        arithmetic, encoding = operator.quantise(
-            inputs, _output_encoding(operator, inputs, proposed)
-        )
+        wanted = _output_encoding(operator, inputs, proposed)
+        # The steps of an unrolled layer share the first one's rounding, and so its bytes.
+        encodings = (wanted, *(each.encoding for each in inputs))
+        numbers = tuple((each.bits, each.scale.tobytes(), each.zero) for each in encodings)
+        key = (operator.signature() if operator.output.role else operator, numbers)
+        if key not in quantised:
+            quantised[key] = operator.quantise(inputs, wanted)
+        arithmetic, encoding = quantised[key]
         stored = None
         if count:
             step = max(

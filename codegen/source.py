@@ -43,6 +43,8 @@ class Source:
     constants: dict[str, Array]  # weights that the file holds quantised are real numbers here
     # For those weights, the step between neighbouring values; it broadcasts against the constant.
     constant_steps: dict[str, Array] = field(default_factory=dict)
+    # Values that play the same part in each step of an unrolled layer have the same role.
+    roles: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def producers(self) -> dict[str, Node]:

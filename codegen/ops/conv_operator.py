@@ -1,6 +1,6 @@
 """A convolution or a matrix product in real numbers, and how it is quantised."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -45,6 +45,10 @@ class Convolution(Operator):
 
     def widening_cycles(self) -> int:
         return round(self.weights.size * max(self._pixels / 16, FETCH_CYCLES_PER_WEIGHT))
+
+    def signature(self) -> Hashable:
+        numbers = self.weights.tobytes(), self.bias.tobytes(), self.low, self.high
+        return self.weights.shape, self.rows, self.columns, self.groups, numbers
 
     def absorb_clamp(self, low: float, high: float) -> bool:
         self.low, self.high = (min(max(bound, low), high) for bound in (self.low, self.high))

@@ -1,6 +1,6 @@
-"""LSTM, GRU and RNN are unrolled: one product for all the inputs, and a few layers for each step."""
+"""LSTM, GRU and RNN are unrolled: one product for all the inputs, then a few layers a step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..limits import MOST_RECURRENT_STEPS, require_within
 from ..source import Node
 
 NOTE = "constant weights; Sigmoid, Tanh or Relu; whole sequences, which are unrolled"
+_MOST_SHARED_WEIGHTS = 80_000  # they are shared in SRAM, at 16 bits
 _DEFAULT_ACTIVATIONS = {
     "LSTM": ["Sigmoid", "Tanh", "Tanh"],
     "GRU": ["Sigmoid", "Tanh"],
@@ -34,9 +35,24 @@ class _Direction:
         self.input_bias, self.state_bias = np.split(self._own(3, 2 * width), 2)
         self.state_weights = self._own(2).T
         self._names: dict[str, str] = {}
+        self._made: list[str] = []
+        self._role = folder.fresh(self.name)
 
     def op(self, op: str, *inputs: str | Array, **attributes: Any) -> str:
-        return self.folder.op(op, *inputs, name=f"{self.name}/{op}", **attributes)
+        self._made.append(self.folder.op(op, *inputs, name=f"{self.name}/{op}", **attributes))
+        return self._made[-1]
+
+    def step(self, x: str, state: tuple[str, ...], repeats: bool) -> tuple[str, ...]:
+        """The next state. Steps that have the same scales can share their weights and tables."""
+        self._made.clear()
+        cell: Callable[..., tuple[str, ...]] = getattr(self, self.node.op.lower())
+        following = cell(x, *state)
+        if repeats:
+            # A step from a zero state leaves nodes out, so only its results have their like.
+            parts = [*enumerate(self._made * all(state)), *enumerate(following, -2)]
+            for number, name in parts:
+                self.folder.roles[name] = f"{self._role} {number}"
+        return following
 
     def project(self, inputs: str) -> str:
         """Every step's input times its weights, with all the bias that can be added this early."""
@@ -141,7 +157,7 @@ def _unroll(folder: Folder, node: Node) -> bool:
     sequences, finals = [], []
     for index in range(directions):
         layer = _Direction(folder, node, index, activations[each * index :])
-        step = {"LSTM": layer.lstm, "GRU": layer.gru, "RNN": layer.rnn}[node.op]
+        repeats = steps > 2 and layer.state_weights.size <= _MOST_SHARED_WEIGHTS
         state = tuple(
             _initial(folder, node.input(i), index, layout)
             for i in (5, 6)[: 1 + (node.op == "LSTM")]
@@ -149,7 +165,7 @@ def _unroll(folder: Folder, node: Node) -> bool:
         order = -1 if index or node.attributes.get("direction") == "reverse" else 1
         hiddens = []
         for x in layer.split(layer.project(inputs), [batch] * steps, axis=0)[::order]:
-            state = step(x, *state)
+            state = layer.step(x, state, repeats)
             hiddens.append(state[0])
         sequences.append(hiddens[::order])
         finals.append(state)

@@ -1,4 +1,4 @@
-"""Kinds of fault that users of other compilers for this chip report, each with a case to show it."""
+"""Kinds of fault that users of other compilers for this chip report, each shown by a case."""
 
 import subprocess
 import sys

@@ -205,7 +205,7 @@ def test_a_huge_tensor_is_refused_before_it_is_made(kind):
     elif kind != "input":
         shape = [2**20, 2**20] if kind == "constant" else [2] * 40 + [1] * 40
         x = net.op("Add", x, net.op("ConstantOfShape", shape))
-    with pytest.raises(InputError, match="1,099,511,627,776 elements|axes"):
+    with pytest.raises(InputError, match=r"1,099,511,627,776 elements|axes"):
         simplify(net.model(net.op("Relu", x)))
 
 

@@ -63,7 +63,7 @@ def cases():
 
 
 def variants(case):
-    """The model and its inputs: with all but the first made constant, then with floats left free."""
+    """The model and its inputs: with all but the first constant, then with the floats left free."""
     values = dict(zip((v.name for v in case.model.graph.input), case.data_sets[0][0], strict=True))
     first = [*values][:1]
     floats = [name for name, value in values.items() if value.dtype.kind == "f" or name in first]

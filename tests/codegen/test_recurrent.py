@@ -75,3 +75,12 @@ def test_other_forms_are_refused_with_the_limits(options):
 def test_too_long_a_sequence_is_refused():
     with pytest.raises(InputError, match=r"LSTM 'lstm0'.* the limit is"):
         simplify(recurrent("LSTM", steps=5000))
+
+
+@pytest.mark.parametrize("op", GATES)
+def test_further_steps_bring_no_further_weights(op, tmp_path):
+    models = (recurrent(op, steps) for steps in (4, 24))
+    few, many = (check_model(model, tmp_path, targets=()).manifest.layers for model in models)
+    products = [[plan for plan in layers if plan.macs] for layers in (few, many)]
+    assert len(products[1]) > 5 * len(products[0])
+    assert len({sum(plan.constant_bytes > 0 for plan in each) for each in products}) == 1

@@ -183,11 +183,9 @@ class _Grower:
         return self.net.op("Resize", x, "", scales, mode="nearest")
 
 
-_STEPS = (
-    "conv conv conv conv conv_transpose dense pool pool reduce function function function swish "
-    "with_constant batch_norm combine combine excite normalise attend transpose reshape select pad "
-    "concat resize"
-).split()
+_STEPS = ["conv"] * 4 + ["function"] * 3 + ["pool", "combine"] * 2
+_STEPS += ["conv_transpose", "dense", "reduce", "swish", "with_constant", "batch_norm", "excite"]
+_STEPS += ["normalise", "attend", "transpose", "reshape", "select", "pad", "concat", "resize"]
 
 
 def random_graph(seed, steps=8):
