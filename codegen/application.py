@@ -141,7 +141,7 @@ def describe_application(
     model: ModelFile, gate: ModelFile | None, path: Path | None, hop: int | None
 ) -> Application | None:
     """None if neither the model's metadata nor a file says how to condition its input."""
-    known = _metadata(model)
+    known = read_metadata(model)
     if not known and not path:
         return None
     file = _read(path) if path else _File()
@@ -165,7 +165,7 @@ def describe_application(
         raise InputError(f"the application needs a classifier of 2 to {MOST_CLASSES} classes")
     second = None
     if gate:
-        second = _stage(gate, "gate", _metadata(gate), file.gate, rate, names)
+        second = _stage(gate, "gate", read_metadata(gate), file.gate, rate, names)
     length, model_rate = main.conditioning.window[1], main.conditioning.filter.rate
     usual = min(DEFAULT_HOP_SECONDS * model_rate, length / 2)
     hop = hop or max(round(file.hop_seconds * model_rate if file.hop_seconds else usual), 1)
@@ -184,7 +184,7 @@ def _read(path: Path) -> _File:
     return validated(_File, content, str(path))
 
 
-def _metadata(model: ModelFile) -> Metadata | None:
+def read_metadata(model: ModelFile) -> Metadata | None:
     for entry in model.original.metadata_props:
         if entry.key == METADATA_KEY:
             try:

@@ -22,7 +22,7 @@ typedef struct {
     liteemg_status (*reset)(const liteemg_context *context);
     liteemg_status (*push)(const liteemg_context *context, uint32_t count, uint32_t *decisions);
     uint32_t most_pushed;
-    /* Only in the programs of firmware/replay. Returns the size of its reply, or 0 to refuse. */
+    /* For firmware/replay and hil_enrol.c. Returns the size of its reply, or 0 to refuse. */
     size_t (*exchange)(const uint8_t *request, size_t size, uint8_t *reply);
 } hil_model;
 
