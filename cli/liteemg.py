@@ -2,7 +2,7 @@
 
 from .entry import run
 
-COMMAND_MODULES: list[str] = ["compile", "ops", "data", "train", "adapt", "imu", "compare"]
+COMMAND_MODULES: list[str] = ["compile", "plan", "ops", "data", "train", "adapt", "imu", "compare"]
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ Inputs = Annotated[Path, Option(help="An .npz with samples `x` and maybe labels 
 Count = Annotated[int | None, Option(help="Use only the first N inputs.", metavar="N")]
 Json = Annotated[Path | None, Option(help="Write the results to this JSON file.")]
 Html = Annotated[Path | None, Option(help="Write the results as one self-contained page.")]
+Wait = Annotated[float, Option(help="Wait so long for a board in use.", metavar="SECONDS")]
 
 
 @app.command()
@@ -50,7 +51,8 @@ def verify(
 
     Exit status: 0 passed, 1 a check failed, 2 bad input, 3 no toolchain, board or link.
     """
-    from liteemg.hil.report import check_destinations
+    from liteemg.codegen.storage import is_deployment
+    from liteemg.hil.report import Report, check_destinations
     from liteemg.hil.verify import verify
 
     from .training_report import progress_bar
@@ -63,16 +65,24 @@ def verify(
             from liteemg.trainer.reference import load_reference
         pytorch = load_reference(reference)
     with progress_bar(quiet=not sys.stderr.isatty()) as progress:
-        report = verify(build, inputs, target, count, limits, pytorch, progress)
+        if is_deployment(build):
+            from liteemg.hil.verify_scenario import verify_scenario
+
+            report = verify_scenario(build, inputs, target, count, limits, pytorch, progress)
+        else:
+            report = verify(build, inputs, target, count, limits, pytorch, progress)
     if json:
         report.write_json(json)
     if junit:
         report.write_junit(junit)
     if save_outputs:
         report.write_outputs(save_outputs)
-    _print_layers(report)
-    _print_summary(report)
-    if html:
+    if isinstance(report, Report):
+        _print_layers(report)
+        _print_summary(report)
+    else:
+        print(report)
+    if html and isinstance(report, Report):
         from liteemg.hil.page import write_page
 
         write_page(report, html)

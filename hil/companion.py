@@ -54,11 +54,14 @@ class HostModel:
     def __init__(self, deployment: Deployment, mode: Mode) -> None:
         model = read_model(deployment.host_half if mode is Mode.SPLIT else deployment.whole_model)
         self._model = FloatModel(model)
-        dims = model.graph.input[0].type.tensor_type.shape.dim
-        self.shape = tuple(max(dim.dim_value, 1) for dim in dims)
+        self.output = model.graph.output[0].name
+        weights = {tensor.name for tensor in model.graph.initializer}
+        inputs = (each.type.tensor_type for each in model.graph.input if each.name not in weights)
+        self._shapes = [[max(dim.dim_value, 1) for dim in each.shape.dim] for each in inputs]
 
-    def __call__(self, values: Array) -> Array:
-        return self._model.run([values.reshape(self.shape)])[0].ravel()
+    def __call__(self, *inputs: Array) -> Array:
+        """Its first output, flat."""
+        return self._model.run([*map(np.reshape, inputs, self._shapes)])[0].ravel()
 
 
 class _Counts:

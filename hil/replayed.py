@@ -14,14 +14,14 @@ from pathlib import Path
 from liteemg.codegen.deployment import Deployment
 from liteemg.codegen.encoding import Array
 
+from .assumptions import LINK_BYTES_PER_SECOND
 from .decisions import STORED_DECISION, Decision
 from .device import Server
 from .harness import FIRMWARE, RUNTIME, compile_for_host
 from .protocol import Link
-from .targets import board_target, process_target, work
+from .targets import Target, board_target, process_target, work
 from .xtensa.toolchain import build_elf
 
-LINK_BYTES_PER_SECOND = 50_000  # what BLE reaches, to a PC or a phone
 CODER_DIGEST = "liteemg_coding.c"
 
 _ARRIVAL, _OUTCOME = struct.Struct("<3IH2?"), struct.Struct("<Q4I")
@@ -29,10 +29,18 @@ _LINK_BUFFER_BYTES = 4096  # beyond this, a write waits
 
 
 @contextmanager
-def serving(
-    deployment: Deployment, target: str, program: str = "application", strict: bool = False
-) -> Iterator[Server]:
+def serving(deployment: Deployment, target: str, program: str = "application") -> Iterator[Server]:
     """Run one of the programs in firmware/replay. A board must have been flashed with it."""
+    digest = deployment.record.digest if program == "application" else CODER_DIGEST
+    with prepare_replay(deployment, target, program) as prepared, closing(prepared.open()) as port:
+        yield Server(Link(port), prepared, digest, deployment.record.board)
+
+
+@contextmanager
+def prepare_replay(
+    deployment: Deployment, target: str, program: str = "application", strict: bool = False
+) -> Iterator[Target]:
+    """As `prepare_target`."""
     board, folders = deployment.record.board, deployment.source_folders
     operations = sum(work(build.manifest) for build in deployment.builds)
     sources = [deployment.application_folder / "liteemg_coding.c"]
@@ -46,16 +54,13 @@ def serving(
         if target == "host":
             sources.append(FIRMWARE / "ports" / "host.c")
             built = compile_for_host(sources, Path(scratch), includes, strict)
-            prepared = process_target(target, built, board, operations, strict)
+            yield process_target(target, built, board, operations, strict)
         elif target == "sim":
             built = Path(scratch, "replay.elf")
             build_elf([*sources, FIRMWARE / "ports" / "simulator.c"], built, board, includes)
-            prepared = process_target(target, built, board, operations, strict)
+            yield process_target(target, built, board, operations, strict)
         else:
-            prepared = board_target(target, board, operations)
-        digest = deployment.record.digest if program == "application" else CODER_DIGEST
-        with closing(prepared.open()) as port:
-            yield Server(Link(port), prepared, digest, board)
+            yield board_target(target, board, operations)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import numpy as np
 from liteemg.codegen.build import Build
 from liteemg.codegen.encoding import Array
 from liteemg.codegen.samples import Samples
-from liteemg.codegen.storage import ARRAYS, MANIFEST
+from liteemg.codegen.storage import DEPLOYED, LIBRARY
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
@@ -87,6 +87,7 @@ class Report:
     checks: list[Check]
     notes: list[str]
     layers: list[LayerTiming]
+    predicted_ms: float | None = None
 
     @property
     def passed(self) -> bool:
@@ -99,6 +100,8 @@ class Report:
             left_out |= {"accuracy_float", "accuracy_int8"}
         if not manifest.streaming:
             left_out |= {"streaming_latency_ms", "hop_work_ms"}
+        if self.timing != "measured":
+            left_out |= {"predicted_ms"}
         if self.reference_ms is None:
             left_out |= {"reference_ms", "reference_sqnr_db"}
         own = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in left_out}
@@ -109,24 +112,7 @@ class Report:
         write_json(path, self.as_dict())
 
     def write_junit(self, path: Path) -> None:
-        name = f"liteemg.{self.build.manifest.name}"
-        failures = sum(not check.passed for check in self.checks)
-        totals = {"tests": str(len(self.checks)), "failures": str(failures), "errors": "0"}
-        root = ElementTree.Element("testsuites", totals)
-        suite = ElementTree.SubElement(root, "testsuite", totals, name=name)
-        properties = ElementTree.SubElement(suite, "properties")
-        for key, value in self.as_dict().items():
-            if isinstance(value, str | int | float):
-                ElementTree.SubElement(properties, "property", name=key, value=printable(value))
-        for check in self.checks:
-            case = ElementTree.SubElement(suite, "testcase", classname=name, name=check.name)
-            detail = "\n".join(map(printable, check.detail.splitlines()))
-            if check.passed:
-                ElementTree.SubElement(case, "system-out").text = detail
-            else:
-                ElementTree.SubElement(case, "failure", message=detail).text = detail
-        ElementTree.indent(root)
-        write_text(path, ElementTree.tostring(root, "utf-8", xml_declaration=True).decode() + "\n")
+        write_junit(path, self.build.manifest.name, self.checks, self.as_dict())
 
     def write_outputs(self, path: Path) -> None:
         with replacing(path) as scratch, scratch.open("wb") as file:
@@ -135,7 +121,7 @@ class Report:
 
 def check_destinations(results: Iterable[Path | None], build: Path, *given: Path | None) -> None:
     """Refuse, before any work, a result file that would replace another or what was given."""
-    own = [build / name for name in (MANIFEST, ARRAYS, "model.onnx", "src")]
+    own = [build / name for name in (*LIBRARY, *DEPLOYED)]
     taken = [path.resolve() for path in (*own, *given) if path]
     for path in filter(None, results):
         if path.is_dir():
@@ -164,6 +150,27 @@ def document(values: dict[str, Any]) -> dict[str, Any]:
 
 def write_json(path: Path, values: dict[str, Any]) -> None:
     write_text(path, json.dumps(values, indent=2) + "\n")
+
+
+def write_junit(path: Path, model: str, checks: list[Check], values: dict[str, Any]) -> None:
+    name = f"liteemg.{model}"
+    failures = sum(not check.passed for check in checks)
+    totals = {"tests": str(len(checks)), "failures": str(failures), "errors": "0"}
+    root = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(root, "testsuite", totals, name=name)
+    properties = ElementTree.SubElement(suite, "properties")
+    for key, value in values.items():
+        if isinstance(value, str | int | float):
+            ElementTree.SubElement(properties, "property", name=key, value=printable(value))
+    for check in checks:
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=check.name)
+        detail = "\n".join(map(printable, check.detail.splitlines()))
+        if check.passed:
+            ElementTree.SubElement(case, "system-out").text = detail
+        else:
+            ElementTree.SubElement(case, "failure", message=detail).text = detail
+    ElementTree.indent(root)
+    write_text(path, ElementTree.tostring(root, "utf-8", xml_declaration=True).decode() + "\n")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -13,11 +13,15 @@ import numpy as np
 
 from liteemg.codegen.build import Build, Manifest
 from liteemg.codegen.encoding import Array
+from liteemg.codegen.program import Port
 from liteemg.codegen.samples import Samples
-from liteemg.common.errors import InputError
+from liteemg.common.errors import InputError, LiteEmgError
 
 from . import metrics
+from .boards import Access
+from .budgets import accuracy_checks, budget_checks, load_baseline, settings_check
 from .checks import closeness_checks, exactness_check, latency_check, sqnr_check, streaming_check
+from .device import connect
 from .evaluation import (
     Evaluation,
     Progress,
@@ -36,6 +40,7 @@ from .targets import prepare_target, work
 from .trials import Trials, run_trials
 
 Reference: TypeAlias = Callable[[Array], Array]  # from a batch to its first output
+Finish: TypeAlias = Callable[[Evaluation, Samples], Evaluation]
 
 TIMED_RUNS = 3  # without a budget; kernels hardly depend on their data
 
@@ -56,12 +61,16 @@ def verify(
     limits: Limits | None = None,
     reference: Reference | None = None,
     progress: Progress = no_progress,
+    access: Access | None = None,
+    finish: Finish | None = None,
 ) -> Report:
     """Run a build on `sim`, on `host`, or on the board at a serial port or URL.
 
     Each layer is compared with the integer reference, and the outputs with the float model and with
     `reference`. With a `count`, only the first so many inputs are used. Without one, the target
     runs `default_count` of them, and the integer reference stands in for it on the rest.
+    A board is flashed only if `access` says so.
+    For half a model, `finish` runs the other half, and its outputs are the ones compared.
 
     A failed check is in the report. `InputError` and `TargetError` mean that none could be made.
     """
@@ -71,20 +80,25 @@ def verify(
         raise InputError("the host has no timing to hold to --max-ms; use sim or a board")
     if reference and len(samples.inputs) > 1:
         raise InputError("a reference takes one input, and this model has several")
+    if samples.labels is None and {limits.min_accuracy, limits.min_class_accuracy} != {None}:
+        raise InputError("a floor of accuracy needs labels; add them to the inputs as `y`")
+    baseline = load_baseline(limits.baseline) if limits.baseline else None
     samples = first_of(samples, count)
     tried = pick(samples, slice(count or default_count(manifest)))
-    expected = _reference_outputs(reference, tried, manifest) if reference else None
+    port = None if finish else manifest.program.outputs[0]
+    expected = _reference_outputs(reference, tried, port) if reference else None
 
     stored = quantise_inputs(manifest.program, tried.inputs)
     timed = len(tried) if limits.max_ms else TIMED_RUNS
-    with prepare_target(build, target) as prepared:
+    with prepare_target(build, target, access=access) as prepared:
         trials = run_trials(prepared, manifest, stored, timed, progress=progress)
     if limits.max_ms and trials.timing == "none" and not trials.problem:
         raise InputError(f"{target} has no timing to hold to --max-ms; use sim or a board")
     ran = len(list(takewhile(trials.outputs.__contains__, counting())))
     if trials.problem:  # the integer reference cannot speak for this target
         samples = pick(samples, slice(max(ran, 1)))
-    evaluation = _with_target_outputs(evaluate(build, samples, progress), manifest, trials, ran)
+    own = _with_target_outputs(evaluate(build, samples, progress), manifest, trials, ran)
+    evaluation = finish(own, samples) if finish else own
 
     first = evaluation.outputs[0]
     truth = metrics.read_truth(first, samples.labels)
@@ -98,8 +112,11 @@ def verify(
         reference_sqnr_db = metrics.sqnr_db(expected[:ran], first.int8[:ran].reshape(ran, -1))
 
     checks = [exactness_check(manifest, trials)]
+    if trials.settings:
+        checks.append(settings_check(trials.settings, manifest.board))
     if not trials.problem:
         checks += closeness_checks(evaluation, truth, limits, warnings)
+        checks += accuracy_checks(first, truth, limits)
         if reference_sqnr_db is not None:
             checks.append(
                 sqnr_check("reference", "against the reference", reference_sqnr_db, limits)
@@ -116,11 +133,12 @@ def verify(
             return None
         return float(np.mean(metrics.decisions(first, values) == truth.classes))
 
-    macs, ports = sum(plan.macs for plan in manifest.layers), place_ports(manifest)
-    return Report(
+    on_board = trials.timing == "measured"
+    macs, ports = sum(plan.macs for plan in manifest.layers), place_ports(manifest, on_board)
+    report = Report(
         build=build,
-        samples=samples,
-        evaluation=evaluation,
+        samples=Samples(samples.inputs) if finish else samples,
+        evaluation=own,
         outputs=first.int8[:ran],
         target=target,
         timing=trials.timing,
@@ -152,16 +170,28 @@ def verify(
         notes=[*warnings, *filter(None, [truth.problem])],
         layers=list(_layer_timings(manifest, trials)),
     )
+    report = replace(report, checks=[*checks, *budget_checks(report, limits, baseline)])
+    return _with_prediction(report, stored) if on_board and not trials.problem else report
+
+
+def _with_prediction(report: Report, stored: list[Array]) -> Report:
+    """A machine with boards need not have the simulator's toolchain."""
+    manifest = report.build.manifest
+    try:
+        with prepare_target(report.build, "sim") as target, connect(target, manifest) as device:
+            device.load([each[0] for each in stored])
+            return replace(report, predicted_ms=device.time().total / (1000 * device.megahertz))
+    except LiteEmgError as error:
+        return replace(report, notes=[*report.notes, f"the simulator gave no prediction: {error}"])
 
 
 def _ms(cycles: int, trials: Trials) -> float:
     return cycles / (1000 * trials.megahertz)
 
 
-def _reference_outputs(reference: Reference, samples: Samples, manifest: Manifest) -> Array:
+def _reference_outputs(reference: Reference, samples: Samples, port: Port | None) -> Array:
     rows = np.asarray(reference(samples.inputs[0])).reshape(len(samples), -1)
-    port = manifest.program.outputs[0]
-    if rows.shape[1] != math.prod(port.shape):
+    if port and rows.shape[1] != math.prod(port.shape):
         raise InputError(
             f"the reference gives {rows.shape[1]} values and output {port.name!r} has shape "
             f"{port.shape}; give the model that the build was compiled from"

@@ -68,17 +68,18 @@ static float exponential(float x) {
 
 void liteemg_model_probabilities(const liteemg_model *model, float *probabilities) {
     const liteemg_tensor *output = &model->output;
-    /* A lone logit stands against a logit of 0. */
-    float largest = output->size == 1 ? 0 : -1e30f;
+    int32_t largest =
+        output->size == 1 ? output->zero : INT16_MIN; /* a lone logit has a rival: 0 */
     for (uint32_t index = 0; index < output->size; index++) {
         probabilities[index] = output->scale * (float)(stored(output, index) - output->zero);
-        largest = probabilities[index] > largest ? probabilities[index] : largest;
+        largest = stored(output, index) > largest ? stored(output, index) : largest;
     }
     if (model->gives_probabilities)
         return;
-    float sum = output->size == 1 ? exponential(-largest) : 0;
+    float top = output->scale * (float)(largest - output->zero);
+    float sum = output->size == 1 ? exponential(-top) : 0;
     for (uint32_t index = 0; index < output->size; index++)
-        sum += probabilities[index] = exponential(probabilities[index] - largest);
+        sum += probabilities[index] = exponential(probabilities[index] - top);
     for (uint32_t index = 0; index < output->size; index++)
         probabilities[index] /= sum;
 }
