@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := cli codegen common hil trainer
-DEBIAN_PACKAGES := gcc libc6-dev clang-22 llvm-22 clang-format-22 binutils-xtensa-lx106 qemu-user
+DEBIAN_PACKAGES := gcc libc6-dev clang-22 libclang-rt-22-dev llvm-22 clang-format-22 binutils-xtensa-lx106 qemu-user
 
 .PHONY: setup toolchain test lint types demo bench
 

@@ -84,12 +84,23 @@ def compile_command(
     )
     if not (scenario or cut or gate or gate_calibration or conditioning):
         _print_layers(compile_model(model, output, calibration, options))
+        _print_project(output)
         return
     from liteemg.codegen.deploy import deploy_model
 
     chosen = scenario_named(scenario or ("split" if cut else "edge"))
     setup = Setup(chosen, cut, gate, gate_calibration, conditioning)
     _print_deployment(deploy_model(model, output, calibration, options, setup), options)
+    _print_project(output)
+
+
+def _print_project(folder: Path) -> None:
+    from liteemg.codegen.project import PROJECT, unmerged_files
+
+    if (folder / PROJECT).is_dir():
+        print(f"`pio run --project-dir {folder / PROJECT} --target upload` makes firmware of it.")
+    for path in unmerged_files(folder):
+        print(f"note: your edits of {path.stem} are kept; merge {path} into it, and delete that")
 
 
 def _print_deployment(deployment: "Deployment", options: Options) -> None:

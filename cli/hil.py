@@ -2,7 +2,7 @@
 
 from .entry import run
 
-COMMAND_MODULES: list[str] = ["verify", "stream", "run"]
+COMMAND_MODULES: list[str] = ["verify", "boards", "enrol", "stream", "run"]
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from typer import Argument, Option
 from liteemg.codegen.scenarios import scenario_named
 
 from .data import Channels, Label, Layout, Rate, choices, needing_train_extra
+from .verify import Flash, Wait
 
 if TYPE_CHECKING:
     from liteemg.codegen.deployment import Deployment
@@ -54,9 +55,12 @@ def replay(
     rate: Rate = None,
     channels: Channels = None,
     label: Label = None,
+    flash: Flash = True,
+    wait: Wait = 0,
 ) -> None:
     """Stream a recording through the application, as a sensor would, and check its decisions."""
     from liteemg.codegen.deployment import load_deployment
+    from liteemg.hil.boards import Access
     from liteemg.hil.replay import part_of, replay
     from liteemg.hil.report import check_destinations, write_json
 
@@ -71,7 +75,8 @@ def replay(
     stream = _read(deployment, recording, layout, rate, channels, label)
     stream = part_of(stream, deployment.application.rate, start, seconds)
     with progress_bar(quiet=not sys.stderr.isatty()) as progress:
-        result = replay(deployment, stream, target, settings, whole_windows, progress)
+        access = Access(flash, wait)
+        result = replay(deployment, stream, target, settings, whole_windows, progress, access)
     _print_replay(result)
     if json:
         write_json(json, result.as_dict())

@@ -1,18 +1,21 @@
 """`hil verify`."""
 
 import sys
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
+from liteemg.common.errors import TargetError
 from liteemg.hil.limits import Limits
 
 from .data import needing_train_extra
 
 if TYPE_CHECKING:
     from liteemg.hil.report import Report
+    from liteemg.hil.verify_scenario import BareReport
 
 app = typer.Typer()
 
@@ -21,6 +24,8 @@ Inputs = Annotated[Path, Option(help="An .npz with samples `x` and maybe labels 
 Count = Annotated[int | None, Option(help="Use only the first N inputs.", metavar="N")]
 Json = Annotated[Path | None, Option(help="Write the results to this JSON file.")]
 Html = Annotated[Path | None, Option(help="Write the results as one self-contained page.")]
+Kilobytes = Annotated[float | None, Option(help="Fail if the model takes more.", metavar="KB")]
+Flash = Annotated[bool, Option(help="Put the test firmware on a board first.")]
 Wait = Annotated[float, Option(help="Wait so long for a board in use.", metavar="SECONDS")]
 
 
@@ -28,7 +33,12 @@ Wait = Annotated[float, Option(help="Wait so long for a board in use.", metavar=
 def verify(
     build: BuildFolder,
     inputs: Inputs,
-    target: Annotated[str, Option(help="sim, host, or a board's serial port or URL.")] = "sim",
+    target: Annotated[
+        list[str] | None,
+        Option(help="sim, host, or a board's port, serial number or URL. May be repeated."),
+    ] = None,
+    flash: Flash = True,
+    wait: Wait = 0,
     count: Count = None,
     reference: Annotated[
         Path | None, Option(help="Also compare with PyTorch: a run's folder or a .pt2 file.")
@@ -40,6 +50,20 @@ def verify(
     min_agreement: Annotated[
         float | None, Option(help="Fail if top-1 agrees with float on a smaller share, 0 to 1.")
     ] = None,
+    min_accuracy: Annotated[float | None, Option(help="Fail below this share, 0 to 1.")] = None,
+    min_class_accuracy: Annotated[float | None, Option(help="Likewise, for each class.")] = None,
+    max_flash: Kilobytes = None,
+    max_sram: Kilobytes = None,
+    max_psram: Kilobytes = None,
+    baseline: Annotated[
+        Path | None, Option(help="Fail if worse than this file, from an earlier --json.")
+    ] = None,
+    max_growth: Annotated[
+        float, Option(help="The share by which time and memory may exceed the baseline.")
+    ] = Limits.max_growth,
+    require_measured: Annotated[
+        bool, Option("--require-measured", help="Fail unless the timing is a board's.")
+    ] = False,
     json: Json = None,
     junit: Annotated[Path | None, Option(help="Write the checks to this JUnit file.")] = None,
     html: Html = None,
@@ -52,41 +76,67 @@ def verify(
     Exit status: 0 passed, 1 a check failed, 2 bad input, 3 no toolchain, board or link.
     """
     from liteemg.codegen.storage import is_deployment
-    from liteemg.hil.report import Report, check_destinations
+    from liteemg.hil.boards import Access
+    from liteemg.hil.fleet import on_each, result_file
+    from liteemg.hil.report import check_destinations
     from liteemg.hil.verify import verify
 
     from .training_report import progress_bar
 
-    limits = Limits(max_ms, min_sqnr, min_agreement)
-    check_destinations([json, junit, html, save_outputs], build, inputs, reference)
+    memory, accuracy = (max_flash, max_sram, max_psram), (min_accuracy, min_class_accuracy)
+    limits = Limits(
+        max_ms, min_sqnr, min_agreement, *memory, *accuracy, baseline, max_growth, require_measured
+    )
+    access, targets = Access(flash, wait), target or ["sim"]
+    results = {
+        name: [result_file(path, name, targets) for path in (json, junit, save_outputs, html)]
+        for name in targets
+    }
+    check_destinations(chain(*results.values()), build, inputs, reference, baseline)
     pytorch = None
     if reference:
         with needing_train_extra():
             from liteemg.trainer.reference import load_reference
         pytorch = load_reference(reference)
-    with progress_bar(quiet=not sys.stderr.isatty()) as progress:
-        if is_deployment(build):
-            from liteemg.hil.verify_scenario import verify_scenario
 
-            report = verify_scenario(build, inputs, target, count, limits, pytorch, progress)
-        else:
-            report = verify(build, inputs, target, count, limits, pytorch, progress)
+    def verify_on(name: str) -> "Report | BareReport":
+        if not is_deployment(build):
+            return verify(build, inputs, name, count, limits, pytorch, progress, access)
+        from liteemg.hil.verify_scenario import verify_scenario
+
+        return verify_scenario(build, inputs, name, count, limits, pytorch, progress, access)
+
+    with progress_bar(quiet=len(targets) > 1 or not sys.stderr.isatty()) as progress:
+        outcomes = on_each(targets, verify_on)
+    raise typer.Exit(max(_present(name, outcomes[name], *results[name]) for name in targets))
+
+
+def _present(target: str, outcome: "Report | BareReport | TargetError", *files: Path | None) -> int:
+    """Write and print what one target gave, and return its exit status."""
+    from liteemg.hil.report import Check, Report, write_junit
+
+    json, junit, outputs, html = files
+    if isinstance(outcome, TargetError):
+        if junit:
+            write_junit(junit, "hil", [Check("target", False, str(outcome))], {"target": target})
+        print(f"error: {outcome}", file=sys.stderr)
+        return outcome.exit_status
     if json:
-        report.write_json(json)
+        outcome.write_json(json)
     if junit:
-        report.write_junit(junit)
-    if save_outputs:
-        report.write_outputs(save_outputs)
-    if isinstance(report, Report):
-        _print_layers(report)
-        _print_summary(report)
+        outcome.write_junit(junit)
+    if outputs:
+        outcome.write_outputs(outputs)
+    if isinstance(outcome, Report):
+        _print_layers(outcome)
+        _print_summary(outcome)
     else:
-        print(report)
-    if html and isinstance(report, Report):
+        print(outcome)
+    if html and isinstance(outcome, Report):
         from liteemg.hil.page import write_page
 
-        write_page(report, html)
-    raise typer.Exit(0 if report.passed else 1)
+        write_page(outcome, html)
+    return 0 if outcome.passed else 1
 
 
 def _print_layers(report: "Report") -> None:

@@ -16,6 +16,7 @@ from .load import read_model, simplify
 from .lower import lower
 from .options import Options
 from .plan import plan_memory
+from .project import write_example_project
 from .quantise import quantise
 from .samples import Samples, load_samples
 from .source import Source
@@ -49,7 +50,9 @@ def compile_model(
     samples = load_samples(calibration, input_shapes(source)) if calibration else None
     compiled = run_passes(original, source, samples, options or Options())
     remove_deployment(output)
-    return compiled.save(output)
+    build = compiled.save(output)
+    write_example_project(output, build)
+    return build
 
 
 def run_passes(

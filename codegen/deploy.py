@@ -21,6 +21,7 @@ from .load import simplify
 from .model_file import ModelFile
 from .options import Options
 from .partition import Tokens, device_half, find_cut, find_tokens, host_half
+from .project import content_hash, write_application_project, write_example_project
 from .samples import load_samples
 from .scenarios import Mode, Setup
 from .storage import DEPLOYMENT, check_destination, remove_build, remove_deployment
@@ -153,7 +154,7 @@ def _save(
         memory=_memory(parts),
         model_digest=digests[0],
         gate_digest=digests[1],
-        sources=tuple(sources),
+        sources={name: content_hash(content) for name, content in sources.items()},
         notes=tuple(notes),
     )
     if parts.model:
@@ -171,7 +172,17 @@ def _save(
         _write(folder / name, model.SerializeToString())
     if parts.tokens:
         _write_tokens(folder / "tokens.npz", parts.tokens)
-    return load_deployment(folder)
+    return _with_project(load_deployment(folder))
+
+
+def _with_project(deployment: Deployment) -> Deployment:
+    folder, record, builds = deployment.folder, deployment.record, deployment.builds
+    if record.application:
+        names = [build.manifest.name for build in builds]
+        write_application_project(folder, record.board, names, deployment.source_folders)
+    elif builds:
+        write_example_project(folder, builds[0])
+    return deployment
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -34,7 +34,7 @@ class Record(Frozen):
     memory: Memory  # of both models, and of the application's buffers and tables
     model_digest: str | None
     gate_digest: str | None
-    sources: tuple[str, ...]  # in app/
+    sources: dict[str, str]  # in app/, each with its hash
     notes: tuple[str, ...]
 
 

@@ -13,6 +13,7 @@ from .kernel import VECTOR_BYTES, Layout, round_up
 from .placement import batch_blocks, fetch_ahead_bytes
 from .plan import MARK_BYTES, Plan, engine_bytes
 from .program import Port
+from .project import library_files
 from .render import render
 from .steps import Address, Steps
 
@@ -84,6 +85,7 @@ def emit(plan: Plan) -> tuple[dict[str, bytes], Manifest]:
         "copied_to_sram": plan.constant_bytes[Region.SRAM],
         "copied_to_psram": plan.constant_bytes[Region.PSRAM],
         "psram_source": plan.blob_start(Region.PSRAM),
+        "weights_hash": sha256(blob).hexdigest(),
         "at": _spelled,
     }
     sources = {
@@ -95,6 +97,7 @@ def emit(plan: Plan) -> tuple[dict[str, bytes], Manifest]:
     header = render("model/model.h.j2", digest="", **variables).encode()
     digest = sha256(b"".join([header, *sources.values()])).hexdigest()[:16]
     sources[f"{name}.h"] = render("model/model.h.j2", digest=digest, **variables).encode()
+    sources |= library_files(name)
     options = plan.options
     layers = _layer_plans(plan, steps)
     return sources, Manifest(

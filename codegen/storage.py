@@ -18,6 +18,7 @@ from .build import Build, Manifest
 from .encoding import Array
 from .kernel import Shape
 from .program import Arithmetic
+from .project import content_hash
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -39,6 +40,9 @@ def check_destination(folder: Path, given: list[Path], deploying: bool = False) 
     for path in given:
         if any(path.resolve().is_relative_to(own.resolve()) for own in ours):
             raise InputError(f"a build in {folder} would replace {path}; name another folder")
+    for sources, record in (("src", MANIFEST), ("gate/src", MANIFEST), ("app", DEPLOYMENT)):
+        if edited := _edited_source(folder / sources, record):
+            raise InputError(f"{edited} has been edited, and would be replaced; move or delete it")
 
 
 def save_build(
@@ -48,7 +52,7 @@ def save_build(
     arrays: dict[str, Any] = {}
     document = {
         "format": FORMAT_VERSION,
-        "sources": list(sources),
+        "sources": {name: content_hash(content) for name, content in sources.items()},
         "build": _plain(manifest, arrays),
     }
     earlier = _generated_sources(folder)
@@ -127,6 +131,15 @@ def _document(folder: Path, name: str = MANIFEST) -> Any:
 
 def _is_build(folder: Path) -> bool:
     return (folder / MANIFEST).is_file() and (folder / ARRAYS).is_file()
+
+
+def _edited_source(sources: Path, record: str) -> Path | None:
+    try:
+        hashes = {sources / n: h for n, h in _document(sources.parent, record)["sources"].items()}
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        return None
+    edited = (p for p in hashes if p.is_file() and content_hash(p.read_bytes()) != hashes[p])
+    return next(edited, None)
 
 
 def _generated_sources(folder: Path, name: str = MANIFEST) -> list[str]:

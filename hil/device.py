@@ -11,6 +11,7 @@ from liteemg.codegen.boards import Board
 from liteemg.codegen.build import Manifest
 from liteemg.codegen.encoding import Array
 from liteemg.codegen.kernel import Layout
+from liteemg.codegen.project import Settings
 
 from .protocol import VERSION, Command, Link, Status
 from .sim import CycleSplit, ProgramStopped
@@ -18,7 +19,8 @@ from .targets import Target
 
 TIMINGS = ("none", "simulated", "measured")
 
-_HELLO = struct.Struct("<4I16s")
+_BOOT_PATIENCE = 3  # a board checks its image and its PSRAM before it answers
+_HELLO = struct.Struct("<3I16s8I")
 _CYCLES = struct.Struct("<4Q")
 _OBSERVATION = struct.Struct("<3I")
 
@@ -44,14 +46,15 @@ class Server:
                 f"the firmware speaks version {version} of the protocol, and this hil speaks "
                 f"{VERSION}; build and flash it again"
             )
-        _, self.chunk_bytes, timing, megahertz, digest = _HELLO.unpack(hello)
+        _, self.chunk_bytes, timing, digest, *settings = _HELLO.unpack(hello)
         if digest != expected.encode():
             raise link.error(
                 f"the firmware is stale: its digest is {digest.decode(errors='replace')} and this "
                 f"build's is {expected}; compile or flash it again"
             )
         self.timing: str = TIMINGS[timing]
-        self.megahertz: int = megahertz or board.cpu_mhz
+        self.settings = Settings(*settings) if any(settings) else None
+        self.megahertz: int = (self.settings or board).cpu_mhz
         self._ask(Command.PREPARE)
 
     def exchange(self, data: bytes) -> bytes:
@@ -68,7 +71,9 @@ class Server:
         self, command: Command, index: int = 0, offset: int = 0, size: int = 0, data: bytes = b""
     ) -> tuple[Status, bytes]:
         seconds = self._target.answer_seconds
-        if command not in (Command.HELLO, Command.WRITE, Command.READ):
+        if command == Command.HELLO:
+            seconds *= _BOOT_PATIENCE
+        elif command not in (Command.WRITE, Command.READ):
             seconds += self._target.run_seconds
         status, reply = self._link.request(command, seconds, index, offset, size, data)
         detail = int.from_bytes(reply[:4], "little")

@@ -23,6 +23,8 @@ RUNTIME = FIRMWARE / "runtime"
 _GUARD_BYTES = 32
 # Two stacks and the run-time's messages; the profile of each layer comes on top.
 _HARNESS_SRAM_BYTES = 56 << 10
+# ESP-IDF links 334 KB of static data at most, of which it and the run-time take some 80.
+_BOARD_ROOM_BYTES = 250 << 10
 _PROFILE_BYTES = 32
 _HOST_FLAGS = ("-std=gnu11", "-ffp-contract=off", "-pthread")
 _STRICT_FLAGS = (
@@ -41,19 +43,29 @@ class PortBuffer:
     in_psram: bool
 
 
-def place_ports(manifest: Manifest) -> list[PortBuffer]:
+def place_ports(manifest: Manifest, on_board: bool = False) -> list[PortBuffer]:
     """The inputs, then the outputs. From the smallest up, each lies in SRAM if there is room."""
     program, addresses = manifest.program, memory_map(manifest.board)
     ports = [*program.inputs, *program.outputs]
     tensors = [program.tensors[port.tensor] for port in ports]
     sizes = [round_up(t.shape.size * t.encoding.dtype.itemsize) + VECTOR_BYTES for t in tensors]
-    room = addresses["sram_end"] - addresses["sram_start"] - manifest.memory.sram_bytes
-    room -= _HARNESS_SRAM_BYTES + _PROFILE_BYTES * len(program.layers)
+    simulated_room = addresses["sram_end"] - addresses["sram_start"] - _HARNESS_SRAM_BYTES
+    room = _BOARD_ROOM_BYTES if on_board else simulated_room
+    room -= manifest.memory.sram_bytes + _PROFILE_BYTES * len(program.layers)
     in_psram = {}
     for index in sorted(range(len(ports)), key=sizes.__getitem__):
         room -= sizes[index] + _GUARD_BYTES
         in_psram[index] = room < 0
     return [PortBuffer(port.name, sizes[i], in_psram[i]) for i, port in enumerate(ports)]
+
+
+def most_gestures(manifest: Manifest) -> int:
+    """How many a wearer can enrol: none, unless the model's one output is a 16-bit `embedding`."""
+    program = manifest.program
+    outputs = [(port.name, program.encoding(port).bits) for port in program.outputs]
+    if len(program.inputs) > 1 or outputs != [("embedding", 16)]:
+        return 0
+    return 64 if manifest.board.psram_bytes else 16
 
 
 def build_for_simulator(build: Build, folder: Path) -> Path:
@@ -114,12 +126,21 @@ def _gather_sources(build: Build, folder: Path, port: str, guard_bytes: int) -> 
     shutil.copy(build.source_folder / f"{manifest.name}.h", folder / "model")
     shutil.copy(build.source_folder / "liteemg.h", folder)
     glue = folder / "glue.c"
-    text = render(
+    glue.write_text(_glue(manifest, place_ports(manifest), guard_bytes), encoding="utf-8")
+    return [*build.sources, *sorted(RUNTIME.glob("*.c")), FIRMWARE / "ports" / port, glue]
+
+
+def board_glue(manifest: Manifest) -> str:
+    return _glue(manifest, place_ports(manifest, on_board=True), _GUARD_BYTES)
+
+
+def _glue(manifest: Manifest, buffers: list[PortBuffer], guard_bytes: int) -> str:
+    return render(
         "harness/glue.c.j2",
         name=manifest.name,
-        buffers=place_ports(manifest),
+        buffers=buffers,
         inputs=len(manifest.program.inputs),
         guard_words=guard_bytes // 4,
+        gestures=most_gestures(manifest),
+        has_psram=bool(manifest.board.psram_bytes),
     )
-    glue.write_text(text, encoding="utf-8")
-    return [*build.sources, *sorted(RUNTIME.glob("*.c")), FIRMWARE / "ports" / port, glue]

@@ -25,7 +25,9 @@ _POLL_SECONDS = 0.05
 _FIRST_RETRY_SECONDS = 0.25
 _SLOWEST_RETRY_SECONDS = 2.0
 _MOST_UNFRAMED_BYTES = 1 << 16
+_NOISE_BYTES = 1 << 14  # a panic's dump, and the boot text after it
 _QUOTED_BYTES = 400
+_CAUSE = re.compile(rb"(?:Guru Meditation|Brownout|abort\(\)|assert failed|\*\*\*ERROR)[ -~]*")
 
 
 def encode_frame(message: bytes) -> bytes:
@@ -83,8 +85,9 @@ class Link:
 
     def error(self, problem: str) -> TargetError:
         """An error that quotes the last text outside a frame, which may be the target's panic."""
-        noise = (self._noise + self._unframed)[-_QUOTED_BYTES:]
-        text = b" ".join(re.findall(rb"[ -~]{8,}", noise)).decode()
+        noise = self._noise + self._unframed
+        words = _CAUSE.findall(noise)[-1:] or re.findall(rb"[ -~]{8,}", noise[-_QUOTED_BYTES:])
+        text = b" ".join(words).decode()[:_QUOTED_BYTES]
         return TargetError(f"{problem}\nits last words: {text}" if text else problem)
 
     def _await_reply(self, until: float) -> tuple[Status, bytes] | None:
@@ -95,7 +98,7 @@ class Link:
             for frame in frames:
                 message = decode_frame(frame)
                 if message is None or len(message) < _REPLY.size:
-                    self._noise = (self._noise + frame)[-_QUOTED_BYTES:]
+                    self._noise = (self._noise + frame)[-_NOISE_BYTES:]
                     continue
                 sequence, status = _REPLY.unpack_from(message)
                 if sequence == self._sequence and status in list(Status):

@@ -15,6 +15,7 @@ from liteemg.codegen.encoding import Array
 from liteemg.codegen.scenarios import Mode
 from liteemg.common.errors import InputError
 
+from .boards import Access
 from .companion import Companion
 from .decisions import Decision, Settings, Verdict
 from .evaluation import Progress, no_progress
@@ -176,6 +177,7 @@ def replay(
     settings: Settings | None = None,
     whole_windows: bool = False,
     progress: Progress = no_progress,
+    access: Access | None = None,
 ) -> Replay:
     """Run the application on `sim`, `host` or a board, and check it against its Python twin.
 
@@ -186,7 +188,7 @@ def replay(
         seconds = application.frames_until(0) / application.rate
         raise InputError(f"the recording is shorter than the model's window of {seconds:g} s")
     companion, windows = Companion(deployment, settings), []
-    with serving(deployment, target) as server:
+    with serving(deployment, target, access=access) as server:
         device = ReplayedDevice(server, deployment, stream.counts)
         device.streaming = not whole_windows
         for each in timed_decisions(application, companion, device):

@@ -15,8 +15,10 @@ from liteemg.codegen.deployment import Deployment
 from liteemg.codegen.encoding import Array
 
 from .assumptions import LINK_BYTES_PER_SECOND
+from .boards import Access
 from .decisions import STORED_DECISION, Decision
 from .device import Server
+from .flash import Firmware, read_sources
 from .harness import FIRMWARE, RUNTIME, compile_for_host
 from .protocol import Link
 from .targets import Target, board_target, process_target, work
@@ -29,16 +31,25 @@ _LINK_BUFFER_BYTES = 4096  # beyond this, a write waits
 
 
 @contextmanager
-def serving(deployment: Deployment, target: str, program: str = "application") -> Iterator[Server]:
-    """Run one of the programs in firmware/replay. A board must have been flashed with it."""
+def serving(
+    deployment: Deployment, target: str, program: str = "application", access: Access | None = None
+) -> Iterator[Server]:
+    """Run one of the programs in firmware/replay. A board is flashed only if `access` says so."""
     digest = deployment.record.digest if program == "application" else CODER_DIGEST
-    with prepare_replay(deployment, target, program) as prepared, closing(prepared.open()) as port:
+    with (
+        prepare_replay(deployment, target, program, access=access) as prepared,
+        closing(prepared.open()) as port,
+    ):
         yield Server(Link(port), prepared, digest, deployment.record.board)
 
 
 @contextmanager
 def prepare_replay(
-    deployment: Deployment, target: str, program: str = "application", strict: bool = False
+    deployment: Deployment,
+    target: str,
+    program: str = "application",
+    strict: bool = False,
+    access: Access | None = None,
 ) -> Iterator[Target]:
     """As `prepare_target`."""
     board, folders = deployment.record.board, deployment.source_folders
@@ -60,7 +71,10 @@ def prepare_replay(
             build_elf([*sources, FIRMWARE / "ports" / "simulator.c"], built, board, includes)
             yield process_target(target, built, board, operations, strict)
         else:
-            yield board_target(target, board, operations)
+            included = [p for f in includes for p in f.iterdir() if p.suffix in (".h", ".bin")]
+            firmware = Firmware(read_sources([*included, *sources]), board, deployment.folder)
+            with board_target(target, firmware, operations, access) as prepared:
+                yield prepared
 
 
 @dataclass(frozen=True)

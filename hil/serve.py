@@ -17,10 +17,10 @@ from liteemg.codegen.scenarios import Mode
 from liteemg.common.errors import InputError, TargetError
 from liteemg.common.files import replacing
 
+from .boards import holding, open_port
 from .companion import Companion, Connection
 from .decisions import Decision, Settings
 from .replayed import ReplayedDevice, serving
-from .targets import board_target
 
 SILENT_SECONDS = 10.0  # beyond a window and a hop
 REACTION_SECONDS = 0.7  # after each cue, that are left without a label
@@ -57,7 +57,7 @@ def connection(deployment: Deployment, target: str, counts: Array | None) -> Ite
         with serving(deployment, target) as server:
             yield ReplayedDevice(server, deployment, counts)
     else:
-        with closing(board_target(target, deployment.record.board, 0).open()) as port:
+        with holding(target), closing(open_port(target)) as port:
             yield LiveDevice(port)
 
 

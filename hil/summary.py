@@ -108,6 +108,12 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
         latency = f"{report.latency_ms:,.3f} ms, {report.timing}: {report.cycles:,} cycles"
         rate = f", {report.macs_per_cycle:.2f} MAC/cycle" if report.macs else ""
         yield "latency", f"{latency}{rate} (median of {report.timed_count}, from cold caches)"
+    if report.latency_ms and report.predicted_ms:
+        change = report.latency_ms / report.predicted_ms - 1
+        yield (
+            "predicted",
+            f"{report.predicted_ms:,.3f} ms, simulated; the board is at {change:+.1%}",
+        )
     if report.streaming_latency_ms:
         latency = f"{report.streaming_latency_ms:,.3f} ms from a hop's last sample to its decision"
         yield "streamed", f"{latency}; {report.hop_work_ms:,.3f} ms of work in a hop, at most"

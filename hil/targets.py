@@ -12,13 +12,14 @@ import serial
 
 from liteemg.codegen.boards import Board
 from liteemg.codegen.build import Build, Manifest
-from liteemg.common.errors import LiteEmgError, TargetError
+from liteemg.common.errors import InputError, LiteEmgError
 
+from .boards import Access, holding, open_port
+from .flash import Firmware
 from .harness import build_for_host, build_for_simulator
 from .process_port import ProcessPort
 from .sim import ProgramStopped, simulator_command, stop_error
 
-BAUD_RATE = 921_600
 _BOARD_ANSWER_SECONDS = 5.0
 # A process is slow to answer only on a crowded machine, and says so at once if it dies.
 _PROCESS_ANSWER_SECONDS = 60.0
@@ -43,14 +44,18 @@ def work(manifest: Manifest) -> int:
 
 
 @contextmanager
-def prepare_target(build: Build, name: str, strict: bool = False) -> Iterator[Target]:
-    """Build what `sim` or `host` needs. Any other name is a serial port or a pyserial URL.
+def prepare_target(
+    build: Build, name: str, strict: bool = False, access: Access | None = None
+) -> Iterator[Target]:
+    """Build what `sim` or `host` needs. Any other name is a board, which is held meanwhile.
 
     `strict` runs the host under ASan and UBSan, and has the simulator trap unaligned vectors.
     """
     board, operations = build.manifest.board, work(build.manifest)
     if name not in ("sim", "host"):
-        yield board_target(name, board, operations)
+        firmware = Firmware.of_model(build)
+        with board_target(name, firmware, operations, access) as target:
+            yield target
         return
     with tempfile.TemporaryDirectory(prefix="liteemg-") as folder:
         if name == "host":
@@ -60,9 +65,20 @@ def prepare_target(build: Build, name: str, strict: bool = False) -> Iterator[Ta
         yield process_target(name, program, board, operations, strict)
 
 
-def board_target(name: str, board: Board, operations: int) -> Target:
-    run_seconds = _most_cycles(operations) / (board.cpu_mhz * 1e6)
-    return Target(lambda: _open_board(name), 1, _BOARD_ANSWER_SECONDS, run_seconds)
+@contextmanager
+def board_target(
+    name: str, firmware: Firmware, operations: int, access: Access | None
+) -> Iterator[Target]:
+    if name.lower().startswith("ble://"):
+        raise InputError("BLE carries no test commands; reach the board by its cable")
+    access, run_seconds = (
+        access or Access(),
+        _most_cycles(operations) / (firmware.board.cpu_mhz * 1e6),
+    )
+    with holding(name, access.wait_seconds):
+        if access.flash:
+            firmware.flash(name)
+        yield Target(lambda: open_port(name), 1, _BOARD_ANSWER_SECONDS, run_seconds)
 
 
 def process_target(name: str, program: Path, board: Board, operations: int, strict: bool) -> Target:
@@ -86,20 +102,6 @@ def process_target(name: str, program: Path, board: Board, operations: int, stri
 
 def _most_cycles(operations: int) -> int:
     return 1_000_000_000 + 20 * operations  # only a hang takes this many
-
-
-def _open_board(name: str) -> serial.SerialBase:
-    try:
-        port = serial.serial_for_url(name, BAUD_RATE, exclusive=True, do_not_open=True)
-        if "://" not in name:  # rfc2217 refuses this, and the URLs have time-outs of their own
-            port.write_timeout = _BOARD_ANSWER_SECONDS
-        port.open()
-    except (OSError, ValueError) as error:
-        raise TargetError(
-            f"cannot open target {name}: {getattr(error, 'strerror', None) or error}\n"
-            "a target is sim, host, or the serial port or URL of a board that nothing else is using"
-        ) from None
-    return port
 
 
 def _host_crash(status: int, errors: str) -> LiteEmgError:

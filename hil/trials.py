@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from liteemg.codegen.build import Manifest
 from liteemg.codegen.encoding import Array
+from liteemg.codegen.project import Settings
 
 from .device import Device, connect
 from .evaluation import Progress, no_progress
@@ -24,6 +25,7 @@ class Trials:
 
     timing: str = "none"
     megahertz: int = 0
+    settings: Settings | None = None  # as a board reports them
     outputs: dict[int, list[Array]] = field(default_factory=dict)  # stored, by sample
     cycles: dict[int, CycleSplit] = field(default_factory=dict)  # by sample, with no observer
     layer_cycles: list[CycleSplit] | None = None
@@ -70,6 +72,7 @@ def run_trials(
         try:
             with connect(target, manifest) as device:
                 trials.timing, trials.megahertz = device.timing, device.megahertz
+                trials.settings = device.settings
                 for sample in range(copy, count + 1, copies):
                     if sample != copy and stop.is_set():
                         return

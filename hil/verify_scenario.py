@@ -18,6 +18,7 @@ from liteemg.codegen.windows import as_signal, load_gate_samples
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
+from .boards import Access
 from .coding import BLOCK_COUNTS, decode
 from .companion import AILMENTS, HostModel
 from .evaluation import Evaluation, Outputs, Progress, first_of, no_progress, pick
@@ -77,11 +78,15 @@ def verify_scenario(
     limits: Limits | None = None,
     reference: Reference | None = None,
     progress: Progress = no_progress,
+    access: Access | None = None,
 ) -> Report | BareReport:
     """As `verify`. The layers and the time are those of the device's model; in offload, the gate's.
 
     In split the outputs are those of the host's half, and in offload those of the host's model.
+    A board is flashed with each program in turn, and so `access` must allow that.
     """
+    if target not in ("sim", "host") and not (access and access.flash):
+        raise InputError("a scenario is verified with several firmwares; leave out --no-flash")
     deployment, limits = load_deployment(build), limits or Limits()
     record, model, gate = deployment.record, deployment.model, deployment.gate
     if model:
@@ -89,7 +94,7 @@ def verify_scenario(
     else:
         shapes = input_shapes(ModelFile.read(deployment.whole_model).source)
     memory = {key: value for key, value in asdict(record.memory).items() if key != "arena_bytes"}
-    checks, notes = list(_start_checks(deployment, target)), list(record.notes)
+    checks, notes = list(_start_checks(deployment, target, access)), list(record.notes)
 
     gate_report, is_models = None, True
     if gate:
@@ -98,11 +103,11 @@ def verify_scenario(
         if model or is_models:
             windows = Samples(windows.inputs)
         floors = Limits(min_sqnr_db=limits.min_sqnr_db) if model else limits
-        gate_report = verify(gate, windows, target, count, floors, progress=progress)
+        gate_report = verify(gate, windows, target, count, floors, progress=progress, access=access)
 
     if model:
         finish = _host_half(deployment) if record.scenario is Mode.SPLIT else None
-        report = verify(model, inputs, target, count, limits, reference, progress, finish)
+        report = verify(model, inputs, target, count, limits, reference, progress, access, finish)
         if gate_report:
             checks += [replace(c, name=f"gate {c.name}") for c in gate_report.checks]
             if gate_report.latency_ms:
@@ -116,7 +121,7 @@ def verify_scenario(
         )
     samples = first_of(load_samples(inputs, shapes if is_models else own), count)
     tried = pick(samples, slice(count or ROUND_TRIPS)).inputs[0]
-    checks.append(_round_trip(deployment, target, _as_counts(deployment, tried, is_models)))
+    checks.append(_round_trip(deployment, target, access, _as_counts(deployment, tried, is_models)))
     figures: dict[str, Any] = dict(memory)
     if is_models:
         host = HostModel(deployment, Mode.OFFLOAD)
@@ -147,11 +152,11 @@ def _host_half(deployment: Deployment) -> Finish:
     return finish
 
 
-def _start_checks(deployment: Deployment, target: str) -> Iterator[Check]:
+def _start_checks(deployment: Deployment, target: str, access: Access | None) -> Iterator[Check]:
     if not (application := deployment.record.application) or not deployment.builds:
         return
     try:
-        with serving(deployment, target) as server:
+        with serving(deployment, target, access=access) as server:
             silence = np.zeros((1, len(application.channels)), np.int16)
             device = ReplayedDevice(server, deployment, silence)
             device.exchange(b"")
@@ -174,12 +179,14 @@ def _as_counts(deployment: Deployment, windows: Array, is_models: bool) -> Array
     return np.asarray(np.clip(np.rint(signal), *application.limits), np.int16).swapaxes(1, 2)
 
 
-def _round_trip(deployment: Deployment, target: str, windows: Array) -> Check:
+def _round_trip(
+    deployment: Deployment, target: str, access: Access | None, windows: Array
+) -> Check:
     """The windows, and then the hardest of signals: full-scale noise, and a swing at every count."""
     noise = np.random.default_rng(0).integers(-(2**15), 2**15, 4 * BLOCK_COUNTS + 1)
     extremes = np.array([noise, np.where(noise > 0, 2**15 - 1, -(2**15)), noise * (noise > 32000)])
     sizes, wrong = [], 0
-    with serving(deployment, target, "coder") as server:
+    with serving(deployment, target, "coder", access=access) as server:
         step = server.chunk_bytes // (1 + 2 * BLOCK_COUNTS) * BLOCK_COUNTS
         for rows in (*windows, extremes.astype(np.int16)):
             sizes.append(0)

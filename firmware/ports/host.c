@@ -13,7 +13,7 @@
 
 hil_timing hil_port_timing(void) { return HIL_UNTIMED; }
 
-uint32_t hil_port_megahertz(void) { return 0; }
+void hil_port_settings(hil_settings *settings) { (void)settings; }
 
 void hil_port_cycles(hil_cycles *cycles) { *cycles = (hil_cycles){{0}}; }
 

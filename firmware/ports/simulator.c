@@ -38,7 +38,7 @@ HIL_IN_SRAM void hil_port_join_second_core(void *user) {
 
 hil_timing hil_port_timing(void) { return HIL_SIMULATED; }
 
-uint32_t hil_port_megahertz(void) { return 0; }
+void hil_port_settings(hil_settings *settings) { (void)settings; }
 
 HIL_IN_SRAM void hil_port_cycles(hil_cycles *cycles) {
     _Static_assert(sizeof(hil_cycles) == sizeof(sim_counters_t), "both have the same four kinds");

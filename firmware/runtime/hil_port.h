@@ -24,8 +24,13 @@ typedef struct {
 
 hil_timing hil_port_timing(void);
 
-/* The clock that the cycles count, or 0 where that is whatever the board's profile says. */
-uint32_t hil_port_megahertz(void);
+/* What decides a board's speed. A port leaves it zero where it is whatever the profile says. */
+typedef struct {
+    uint32_t cpu_mhz, dcache_bytes, dcache_line_bytes, icache_bytes;
+    uint32_t flash_mhz, flash_lines, psram_mhz, psram_lines;
+} hil_settings;
+
+void hil_port_settings(hil_settings *settings);
 
 void hil_port_cycles(hil_cycles *cycles);
 

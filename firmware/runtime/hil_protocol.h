@@ -50,8 +50,9 @@ typedef struct {
 } hil_reply;
 
 typedef struct {
-    uint32_t version, chunk_bytes, timing, megahertz;
+    uint32_t version, chunk_bytes, timing;
     char digest[HIL_DIGEST_BYTES];
+    hil_settings settings;
 } hil_hello;
 
 typedef struct {

@@ -94,8 +94,8 @@ static hil_status outcome(liteemg_status status) {
 }
 
 static hil_status hello(void) {
-    hil_hello greeting = {
-        HIL_VERSION, HIL_CHUNK_BYTES, hil_port_timing(), hil_port_megahertz(), {0}};
+    hil_hello greeting = {HIL_VERSION, HIL_CHUNK_BYTES, hil_port_timing(), {0}, {0}};
+    hil_port_settings(&greeting.settings);
     memcpy(greeting.digest, model->digest, sizeof greeting.digest);
     add_to_reply(&greeting, sizeof greeting);
     return HIL_DONE;

@@ -1,0 +1,41 @@
+"""Run one job on several targets at once."""
+
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from liteemg.common.errors import InputError, TargetError
+
+Result = TypeVar("Result")
+
+
+def on_each(
+    targets: Sequence[str], job: Callable[[str], Result]
+) -> dict[str, Result | TargetError]:
+    """What `job` gave for each target. A board that cannot be reached does not stop the others."""
+    if len(set(map(_tag, targets))) < len(targets):
+        raise InputError("a target is named twice; name each once")
+
+    def attempt(target: str) -> Result | TargetError:
+        try:
+            return job(target)
+        except TargetError as error:
+            return error
+
+    if len(targets) == 1:  # in this thread, which Ctrl-C reaches
+        return {targets[0]: attempt(targets[0])}
+    with ThreadPoolExecutor(len(targets)) as pool:
+        return dict(zip(targets, pool.map(attempt, targets), strict=True))
+
+
+def result_file(path: Path | None, target: str, targets: Sequence[str]) -> Path | None:
+    """Among several targets each has its own: r.json becomes r.dev-ttyACM0.json."""
+    if path is None or len(targets) == 1:
+        return path
+    return path.with_name(f"{path.stem}.{_tag(target)}{path.suffix}")
+
+
+def _tag(target: str) -> str:
+    return re.sub(r"\W+", "-", target).strip("-")
