@@ -141,8 +141,8 @@ def _assume_sensor(path: Path, files: list[ModelFile | None], assumed: Assumptio
         )
     path.write_text(text, encoding="utf-8")
     return (
-        f"The model has no metadata: its window is taken to last {assumed.window_seconds:g} s, from "
-        f"a sensor at {rate:g} Hz whose counts have a deviation of {_ASSUMED_DEVIATION}."
+        f"The model has no metadata: its window is taken to last {assumed.window_seconds:g} s, "
+        f"from a sensor at {rate:g} Hz whose counts have a deviation of {_ASSUMED_DEVIATION}."
     )
 
 

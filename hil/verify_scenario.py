@@ -182,7 +182,7 @@ def _as_counts(deployment: Deployment, windows: Array, is_models: bool) -> Array
 def _round_trip(
     deployment: Deployment, target: str, access: Access | None, windows: Array
 ) -> Check:
-    """The windows, and then the hardest of signals: full-scale noise, and a swing at every count."""
+    """The windows, and then the hardest signals: full-scale noise, swings and spikes."""
     noise = np.random.default_rng(0).integers(-(2**15), 2**15, 4 * BLOCK_COUNTS + 1)
     extremes = np.array([noise, np.where(noise > 0, 2**15 - 1, -(2**15)), noise * (noise > 32000)])
     sizes, wrong = [], 0

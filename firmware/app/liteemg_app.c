@@ -69,8 +69,7 @@ liteemg_app_health liteemg_app_start(void) {
 
 static void switch_to(liteemg_mode wanted) {
     bool possible = wanted == LITEEMG_OFFLOAD || wanted == LITEEMG_RECORD ||
-                    (wanted == LITEEMG_SPLIT && model->tokens) ||
-                    wanted == LITEEMG_APP_SCENARIO;
+                    (wanted == LITEEMG_SPLIT && model->tokens) || wanted == LITEEMG_APP_SCENARIO;
     if (possible && wanted != mode) {
         mode = wanted;
         unsent = emg->place;

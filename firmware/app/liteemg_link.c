@@ -6,9 +6,9 @@
 #include "liteemg_coding.h"
 #include "liteemg_port.h"
 
-#define PIECE_BYTES 1024
+#define MOST_PIECE_BYTES 1024
 #define BLOCKS_BYTES (LITEEMG_APP_CHANNELS * LITEEMG_MOST_BLOCK_BYTES)
-#define BODY_BYTES (64 + (BLOCKS_BYTES > PIECE_BYTES ? BLOCKS_BYTES : PIECE_BYTES))
+#define BODY_BYTES (64 + (BLOCKS_BYTES > MOST_PIECE_BYTES ? BLOCKS_BYTES : MOST_PIECE_BYTES))
 
 static struct {
     uint16_t kind, sequence;
@@ -34,7 +34,7 @@ const liteemg_control *liteemg_link_receive(void) {
 bool liteemg_link_is_up(void) { return up; }
 
 static uint8_t *add(uint8_t *end, const void *data, size_t size) {
-    return (uint8_t *)memcpy(end, data, size) + size;
+    return size ? (uint8_t *)memcpy(end, data, size) + size : end;
 }
 
 static void send_message(liteemg_message_kind kind, const uint8_t *end) {
@@ -84,10 +84,18 @@ void liteemg_send_frames(liteemg_message_kind kind, uint32_t place, uint32_t fra
 }
 
 #if LITEEMG_APP_TOKEN_BYTES
+enum {
+    RUN = LITEEMG_APP_TOKEN_RUN_BYTES,
+    STEPS = LITEEMG_APP_TOKEN_STEPS,
+    STEP_BYTES = LITEEMG_APP_TOKEN_BYTES / STEPS,
+    /* A piece is sent or left out as one: a step of time, within reason. */
+    PIECE_BYTES = STEP_BYTES > MOST_PIECE_BYTES ? MOST_PIECE_BYTES
+                  : STEP_BYTES < 128            ? 128
+                                                : STEP_BYTES
+};
+
 /* `tokens` are runs x steps of time x bytes. The host gets them step by step. */
 static void gather(uint8_t *piece, const uint8_t *tokens, uint32_t offset, uint32_t size) {
-    enum { RUN = LITEEMG_APP_TOKEN_RUN_BYTES, STEPS = LITEEMG_APP_TOKEN_STEPS };
-    enum { STEP_BYTES = LITEEMG_APP_TOKEN_BYTES / STEPS };
     const uint8_t *step = tokens + offset / STEP_BYTES * RUN;
     for (uint32_t byte = offset % STEP_BYTES; size--; byte++) {
         if (byte == STEP_BYTES)
