@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from liteemg.codegen.build import Build
 from liteemg.codegen.compiler import compile_model
 from liteemg.codegen.options import Options
@@ -39,7 +41,10 @@ def case(name: str) -> Case | None:
     if name.endswith("/qdq"):
         return Case(name, folder / "model_qdq.onnx", None, folder / "data.npz")
     if (folder / "data.npz").exists():
-        return Case(name, folder / "model.onnx", folder / "data.npz", folder / "data.npz")
+        arrays = np.load(folder / "data.npz")
+        first = arrays["x"][: min(-(-len(arrays["x"]) // 2), 200)]
+        np.save(work / "calibration.npy", arrays.get("calib", first))
+        return Case(name, folder / "model.onnx", work / "calibration.npy", folder / "data.npz")
     if not (work / "test.npz").exists():
         subprocess.run([sys.executable, MODELS / "make_windows.py", name, work], check=True)
     return Case(name, folder / "model.onnx", work / "calibration.npz", work / "test.npz")

@@ -8,6 +8,8 @@ from .calibrate import Observed
 from .encoding import Array, Encoding
 
 CANDIDATES = 24
+MOST_TRUST, ENOUGH_EVIDENCE = 0.7, 200
+FEW_SAMPLES_HEADROOM = 2.0  # n samples get this over n more range than they needed
 WIDE_HEADROOM = 2.0  # 16 bits can spare one for inputs larger than calibration saw
 WIDE_MOST_SPIKE = 32.0  # times the 8-bit range
 
@@ -22,7 +24,7 @@ def choose_encoding(observed: Observed, bits: int, per_channel: bool, method: st
         weights = np.broadcast_to(spread**2, lows.shape[1:]).ravel()
         usual = _least_error_range(lows, highs, weights / weights.sum() / np.sqrt(cell))
         if bits == 8:
-            low, high = usual
+            low, high = usual[0] * _headroom(-lows), usual[1] * _headroom(highs)
         else:
             most = WIDE_MOST_SPIKE * (usual[1] - usual[0])
             low, high = max(low * WIDE_HEADROOM, -most), min(high * WIDE_HEADROOM, most)
@@ -46,7 +48,19 @@ def _channel_spread(observed: Observed) -> Array:
     size = np.quantile(sizes, 0.97, axis=0, method="higher").astype(np.float64)
     loud = np.quantile(size, 0.8) or size.max() or 1.0
     relative = np.maximum(size / loud, 1e-4)
-    return np.asarray(np.maximum(relative, relative**0.7))
+    trust = MOST_TRUST * min(_evidence(observed) / ENOUGH_EVIDENCE, 1) ** 0.5
+    return np.asarray(np.maximum(relative, relative**trust))
+
+
+def _headroom(extremes: Array) -> float:
+    """None is needed at a bound that several samples met exactly, such as a pixel's 255."""
+    peaks = extremes.max(axis=(1, 2))
+    return 1.0 if (peaks == peaks.max()).sum() > 1 else 1 + FEW_SAMPLES_HEADROOM / len(peaks)
+
+
+def _evidence(observed: Observed) -> float:
+    """Roughly how many independent numbers each channel has shown."""
+    return float(len(observed.highs) * (observed.kept[0].size / observed.highs.shape[2]) ** 0.5)
 
 
 def _least_error_range(lows: Array, highs: Array, weights: Array) -> tuple[float, float]:

@@ -39,6 +39,15 @@ def test_a_spike_in_calibration_does_not_cost_the_other_samples(tmp_path):
     assert covering.encoding(covering.inputs[0]).real_range[1] >= 2990
 
 
+def test_a_few_samples_leave_room_for_the_next(tmp_path):
+    random, net = np.random.default_rng(0), Net()
+    first, second = random.normal(size=(2, 5000, 8))
+    hidden = net.op("Relu", net.op("MatMul", net.input(1, 8), first.T))
+    x = random.normal(size=(106, 1, 8)).astype(np.float32)
+    build, _ = build_model(net.model(net.op("MatMul", hidden, second)), tmp_path, [x[:6]])
+    assert sqnr_db(build, lambda x: np.maximum(x[:, 0] @ first.T, 0) @ second, x[6:]) > 18
+
+
 def test_wide_tensors_are_chosen_by_name(tmp_path):
     random = np.random.default_rng(0)
     model, in_float = two_layers(random)
