@@ -8,7 +8,7 @@ from .calibrate import Observed
 from .encoding import Array, Encoding
 
 CANDIDATES = 24
-MOST_TRUST, ENOUGH_EVIDENCE = 0.7, 200
+LOUD_SHARE, MOST_TRUST, ENOUGH_EVIDENCE = 0.2, 0.7, 200
 FEW_SAMPLES_HEADROOM = 2.0  # n samples get this over n more range than they needed
 WIDE_HEADROOM = 2.0  # 16 bits can spare one for inputs larger than calibration saw
 WIDE_MOST_SPIKE = 32.0  # times the 8-bit range
@@ -46,9 +46,10 @@ def _channel_spread(observed: Observed) -> Array:
     """
     sizes = np.maximum(-observed.lows, observed.highs).max(axis=1)
     size = np.quantile(sizes, 0.97, axis=0, method="higher").astype(np.float64)
-    loud = np.quantile(size, 0.8) or size.max() or 1.0
+    confidence = min(_evidence(observed) / ENOUGH_EVIDENCE, 1)
+    loud = np.quantile(size, 1 - LOUD_SHARE * confidence) or size.max() or 1.0
     relative = np.maximum(size / loud, 1e-4)
-    trust = MOST_TRUST * min(_evidence(observed) / ENOUGH_EVIDENCE, 1) ** 0.5
+    trust = MOST_TRUST * confidence**0.5
     return np.asarray(np.maximum(relative, relative**trust))
 
 
