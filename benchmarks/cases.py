@@ -27,13 +27,13 @@ class Case:
 
 @cache
 def case(name: str) -> Case | None:
-    """A folder of ../shared/models, with "/qdq" for its quantised file, or `mobilenet_v2`."""
+    """A folder of ../shared/models, with "/qdq" for its quantised file, or a seeded network."""
     folder, work = MODELS / name.removesuffix("/qdq"), WORK / "data" / name
     work.mkdir(parents=True, exist_ok=True)
-    if name == "mobilenet_v2":
-        from .networks import write_mobilenet_v2
+    if name in ("mobilenet_v2", "small"):
+        from .networks import WRITERS
 
-        model, samples = write_mobilenet_v2(work)
+        model, samples = WRITERS[name](work)
         return Case(name, model, samples, samples)
     if not folder.is_dir():
         print(f"{name}: skipped, as it needs ../shared/models, which is not part of the project")
@@ -45,6 +45,9 @@ def case(name: str) -> Case | None:
         first = arrays["x"][: min(-(-len(arrays["x"]) // 2), 200)]
         np.save(work / "calibration.npy", arrays.get("calib", first))
         return Case(name, folder / "model.onnx", work / "calibration.npy", folder / "data.npz")
+    if name == "espdl_tcn":  # it comes with no data, and was calibrated on noise
+        np.save(work / "noise.npy", np.random.default_rng(0).normal(size=(64, 16, 24)))
+        return Case(name, folder / "model.onnx", work / "noise.npy", work / "noise.npy")
     if not (work / "test.npz").exists():
         subprocess.run([sys.executable, MODELS / "make_windows.py", name, work], check=True)
     return Case(name, folder / "model.onnx", work / "calibration.npz", work / "test.npz")
@@ -52,7 +55,7 @@ def case(name: str) -> Case | None:
 
 @cache
 def build_of(found: Case, options: Options) -> Build:
-    folder = WORK / f"{found.name}-{options.cores}-{options.sram_bytes}"
+    folder = WORK / f"{found.name}-{options.cores}-{options.sram_kb}-{options.hop}-{options.board}"
     return compile_model(found.model, folder, found.calibration, options)
 
 

@@ -6,6 +6,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from liteemg.trainer.export import export_onnx
+from liteemg.trainer.models.liteemg_fm import LiteEmgFm
+
 # Expansion, outputs, blocks and first stride of each stage, from Sandler et al., 2018.
 MOBILENET_V2_STAGES = (
     (1, 16, 1, 1),
@@ -55,3 +58,16 @@ def write_mobilenet_v2(folder: Path) -> tuple[Path, Path]:
     torch.onnx.export(network.eval(), (pictures[:1],), model, external_data=False, verbose=False)
     np.savez(samples, x=pictures.numpy())
     return model, samples
+
+
+def write_small(folder: Path) -> tuple[Path, Path]:
+    """LiteEMG-FM's small size, on the paper's window, and noise to run it on."""
+    torch.manual_seed(0)
+    windows = torch.randn(16, 10, 6000).numpy()
+    model, samples = folder / "small.onnx", folder / "small.npz"
+    export_onnx(LiteEmgFm(classes=11, size="small"), windows[:2], model)
+    np.savez(samples, x=windows)
+    return model, samples
+
+
+WRITERS = {"mobilenet_v2": write_mobilenet_v2, "small": write_small}
