@@ -34,7 +34,7 @@ _SETTINGS = Settings._make(
 )
 
 
-class Baseline(BaseModel):
+class Baseline(BaseModel, allow_inf_nan=False):
     """The part of an earlier --json file that a run is held to."""
 
     format: int

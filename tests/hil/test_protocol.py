@@ -1,14 +1,8 @@
 """The real run-time, under ASan, behind a pseudo-terminal with the faults of a real link."""
 
-import os
-import pty
 import random
-import select
 import struct
-import subprocess
-import threading
-import tty
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
@@ -16,13 +10,13 @@ from liteemg.common.errors import TargetError
 from liteemg.hil import device, protocol, targets
 from liteemg.hil.harness import build_for_host
 from liteemg.hil.process_port import ProcessPort
-from liteemg.hil.protocol import Command, Link, Status, decode_frame, encode_frame
+from liteemg.hil.protocol import Command, Link, Status, encode_frame
 from liteemg.hil.verify import verify
+from support.boards import BOOT_TEXT, attached, command_of
 from support.checking import build_model
 from support.models import Net
 
 SECONDS = 30
-BOOT_TEXT = b"ESP-ROM:esp32s3-20210327\r\n\x00\xff\x00rst:0x1 (POWERON)\r\n"
 
 
 @pytest.fixture(scope="module")
@@ -34,59 +28,6 @@ def firmware(classifier, tmp_path_factory):
 def port(firmware):
     with closing(ProcessPort("host", [firmware], lambda _, errors: TargetError(errors))) as opened:
         yield opened
-
-
-class Board:
-    """Passes each frame, either way, through `tamper(board, frame)`."""
-
-    def __init__(self, firmware, tamper):
-        self.firmware, self.tamper = firmware, tamper
-        self.cable, self.terminal = pty.openpty()
-        tty.setraw(self.terminal)
-        self.frames, self.process, self.attached = 0, None, True
-
-    def reset(self, last_words=b""):
-        self.halt()
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen([self.firmware], stdin=pipe, stdout=pipe, bufsize=0)
-        os.write(self.cable, last_words)
-
-    def halt(self):
-        if self.process:
-            self.process.kill()
-            self.process.communicate()
-
-    def relay(self):
-        self.reset()
-        partial = {True: b"", False: b""}
-        while self.attached:
-            output = self.process.stdout.fileno()
-            for source in select.select([self.cable, output], [], [], 0.02)[0][:1]:
-                inwards = source == self.cable
-                *frames, partial[inwards] = (partial[inwards] + os.read(source, 65536)).split(b"\0")
-                for frame in filter(None, frames):
-                    self.frames += 1
-                    frame = self.tamper(self, b"\0" + frame + b"\0")
-                    os.write(self.process.stdin.fileno() if inwards else self.cable, frame)
-        self.halt()
-        os.close(self.cable)
-
-
-@contextmanager
-def attached(firmware, tamper):
-    board = Board(firmware, tamper)
-    thread = threading.Thread(target=board.relay)
-    thread.start()
-    try:
-        yield os.ttyname(board.terminal)
-    finally:
-        board.attached = False
-        thread.join()
-        os.close(board.terminal)
-
-
-def command_of(frame):
-    return struct.unpack_from("<2I", decode_frame(frame.strip(b"\0")))[1]
 
 
 def test_noise_and_lost_frames_change_no_result(classifier, firmware, monkeypatch):
