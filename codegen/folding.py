@@ -82,6 +82,8 @@ class Folder:
                 nodes.append(node)
                 needed.update(node.inputs)
         nodes.reverse()
+        if odd := sorted(needed - {""} - self.shapes.keys() - self.producers.keys()):
+            raise InputError(f"{odd[0]!r} is sparse or a sequence; export it as a dense tensor")
         constants = {name: value for name, value in self.constants.items() if name in needed}
         graph = helper.make_graph(
             [node.proto for node in nodes],
@@ -132,8 +134,14 @@ class Folder:
             self.add_graph(branch := node.attributes[taken])
             for name, result in zip(node.outputs, branch.output, strict=True):
                 self.op("Identity", result.name, outputs=[name])
-        elif not (known and node.op in self._rewrites and self._rewrites[node.op](self, node)):
+        elif not (known and node.op in self._rewrites and self._rewritten(node)):
             self._keep_or_fold(node, known)
+
+    def _rewritten(self, node: Node) -> bool:
+        try:
+            return self._rewrites[node.op](self, node)
+        except (LookupError, TypeError, ValueError) as error:  # its parts do not fit one another
+            raise InputError(f"{node.op} {node.name!r} is not valid: {error}") from None
 
     def _changes_nothing(self, node: Node) -> bool:
         if node.op == "Cast" and node.inputs[0] in self.dtypes:

@@ -16,9 +16,7 @@ def supported_operators() -> dict[str, str]:
     for rule in RULES:
         for op in rule.ops if rule.priority <= CLAIMING_PRIORITY else ():
             notes[op].append(rule.note)
-    return {
-        op: "; or ".join(sorted(set(notes[op]))) if all(notes[op]) else "" for op in sorted(notes)
-    }
+    return {op: "; ".join(sorted(set(filter(None, notes[op])))) for op in sorted(notes)}
 
 
 def markdown_table() -> str:
@@ -26,5 +24,5 @@ def markdown_table() -> str:
     groups = defaultdict(list)
     for op, note in supported_operators().items():
         groups[note].append(op)
-    rows = [f"| {', '.join(names)} | {note or 'none'} |" for note, names in groups.items()]
-    return "\n".join(["| Operators | Limits |", "|---|---|", *rows])
+    rows = [f"| {', '.join(names)} | {note} |" for note, names in groups.items()]
+    return "\n".join(["| Operators | Forms |", "|---|---|", *rows])

@@ -89,7 +89,7 @@ def match_convolution(source: Source, node: Node) -> Match:
     return Match([name], build)
 
 
-@matches("Gemm", "MatMul", priority=1, note="with constant weights on the right")
+@matches("Gemm", "MatMul", priority=1)
 def match_matrix_product(source: Source, node: Node) -> Match | None:
     name, shape = node.inputs[0], source.shapes[node.inputs[1]]
     if node.inputs[1] not in source.constants or np.prod(shape[:-2]) != 1:

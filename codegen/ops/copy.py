@@ -41,7 +41,7 @@ class Rescaling:
 
     def apply(self, stored: Array, dtype: str) -> Array:
         scaled = (stored.astype(np.int32) * self.multiplier + self.offset) >> self.shift
-        return np.clip(scaled, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return np.asarray(scaled.clip(np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +79,8 @@ class CopyArithmetic(Arithmetic):
         for piece in self.pieces:
             if piece.rescaling:
                 parts[piece.input] = piece.rescaling.apply(parts[piece.input], self.dtype)
-        zeros = np.full((count, 1), self.zero)
-        elements = np.concatenate([zeros, *parts], axis=1, dtype=self.dtype, casting="unsafe")
-        return elements.take(self._order, axis=1)
+        zeros = np.full((count, 1), self.zero, self.dtype)
+        return np.concatenate([zeros, *parts], axis=1).take(self._order, axis=1)
 
     def sources(self) -> Array:
         return self._order.reshape(self.shape[0], -1) + ZERO

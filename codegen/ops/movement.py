@@ -70,7 +70,7 @@ def match_dropout(source: Source, node: Node) -> Match:
     return same_order(source, node)
 
 
-@matches("Cast", note="between float types")
+@matches("Cast", note="from float to float, and from integers to float")
 def match_cast(source: Source, node: Node) -> Match | None:
     floats = source.dtypes[node.inputs[0]].kind == source.dtypes[node.output].kind == "f"
     return same_order(source, node) if floats else None

@@ -10,7 +10,7 @@ from ..source import Node, Source
 from .movement import same_order
 
 _ZERO_SHIFTS = {"int8": 0, "uint8": -128, "int16": 0, "uint16": -32768}
-_NOTE = "8 or 16 bits; activations have one scale, weights one for each channel or block"
+_NOTE = "activations of 8 bits, or 16 if symmetric, with one scale; weights in any form"
 
 
 def _encoding(source: Source, integers: str, scale: float | None, zero: float | None) -> Encoding:

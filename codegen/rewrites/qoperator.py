@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from ..evaluate import VENDOR
 from ..folding import MOVES_ELEMENTS, Folder, Rewrite
@@ -33,8 +34,8 @@ def _bias(folder: Folder, node: Node, index: int, gain: float = 1) -> list[str]:
     """An int32 bias, whose scale is the product of the other two."""
     if not node.input(index):
         return []
-    scale = folder.op("Mul", folder.op("Mul", node.inputs[1], node.inputs[4]), np.float32([gain]))
-    return [folder.op("Mul", folder.op("Cast", node.inputs[index], to=1), scale)]
+    scale = folder.op("Mul", folder.op("Mul", node.inputs[1], node.inputs[4]), np.array(gain, "f4"))
+    return [folder.op("Mul", folder.op("Cast", node.inputs[index], to=TensorProto.FLOAT), scale)]
 
 
 def _conv(folder: Folder, node: Node) -> bool:

@@ -171,9 +171,9 @@ def _unroll(folder: Folder, node: Node) -> bool:
         finals.append(state)
 
     by_step = [hidden for hiddens in zip(*sequences, strict=True) for hidden in hiddens]
-    results = [(by_step, (steps, directions), [2, 0, 1, 3] if layout else [0, 1, 2, 3])]
+    results = [(by_step, [steps, directions], [2, 0, 1, 3] if layout else [0, 1, 2, 3])]
     results += [
-        (list(states), (directions,), [layout, 1 - layout, 2])
+        (list(states), [directions], [layout, 1 - layout, 2])
         for states in zip(*finals, strict=True)
     ]
     for name, (parts, leading, axes) in zip(node.outputs, results, strict=False):

@@ -1,8 +1,10 @@
 """Every rewrite, and the operators that have no other way to be compiled."""
 
-from . import padding, qoperator, recurrent, stft
+from . import gemm, padding, qoperator, recurrent, stft
 
-REWRITES = padding.REWRITES | qoperator.REWRITES | recurrent.REWRITES | stft.REWRITES
+REWRITES = (
+    gemm.REWRITES | padding.REWRITES | qoperator.REWRITES | recurrent.REWRITES | stft.REWRITES
+)
 NOTES = {
     **dict.fromkeys(qoperator.CLAIMED, qoperator.NOTE),
     **dict.fromkeys(recurrent.REWRITES, recurrent.NOTE),

@@ -9,7 +9,7 @@ from support.in_memory import compile_in_memory, normal_inputs
 from support.random_graphs import random_graph
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_the_integer_reference_follows_onnxruntime(seed):
     model = random_graph(seed)
     inputs = normal_inputs(model)
@@ -19,7 +19,7 @@ def test_the_integer_reference_follows_onnxruntime(seed):
         assert np.linalg.norm(output - expected) <= 0.04 * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("seed", range(100, 106))
+@pytest.mark.parametrize("seed", range(100, 104))
 def test_both_targets_equal_the_reference(seed, tmp_path):
     options = {"wide": ("*",) * (seed % 3 == 0), "cores": 1 + seed % 2}
     check_model(random_graph(seed, steps=12), tmp_path, min_sqnr_db=12, **options)

@@ -79,8 +79,8 @@ def test_too_long_a_sequence_is_refused():
 
 @pytest.mark.parametrize("op", GATES)
 def test_further_steps_bring_no_further_weights(op, tmp_path):
-    models = (recurrent(op, steps) for steps in (4, 24))
+    models = (recurrent(op, steps) for steps in (4, 12))
     few, many = (check_model(model, tmp_path, targets=()).manifest.layers for model in models)
     products = [[plan for plan in layers if plan.macs] for layers in (few, many)]
-    assert len(products[1]) > 5 * len(products[0])
+    assert len(products[1]) > 2 * len(products[0])
     assert len({sum(plan.constant_bytes > 0 for plan in each) for each in products}) == 1

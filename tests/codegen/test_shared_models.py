@@ -46,5 +46,5 @@ def inputs_file(name, folder):
 def test_compiles_and_verifies(name, file, tmp_path):
     model, inputs = shared_file(f"models/{name}/{file}.onnx"), inputs_file(name, tmp_path)
     build = compile_model(model, tmp_path / "build", inputs if file == "model" else None)
-    report = verify(build, inputs)
+    report = verify(build, inputs, count=8)
     assert report.passed, [check for check in report.checks if not check.passed]

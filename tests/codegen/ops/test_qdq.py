@@ -4,6 +4,7 @@ import pytest
 from onnx import TensorProto
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
 
+from liteemg.codegen.evaluate import VENDOR
 from liteemg.codegen.load import simplify
 from liteemg.codegen.lower import lower
 from liteemg.common.errors import InputError
@@ -115,3 +116,28 @@ def test_quantised_integers_are_never_taken_for_their_real_values(misuse):
     model = net.model(net.op(misuse, *inputs.get(misuse, [first, second]), **attributes))
     with pytest.raises(InputError, match=f"{misuse} .*integers"):
         lower(simplify(model))
+
+
+def test_an_old_qoperator_file_with_onnxruntimes_own_operators(tmp_path):
+    net = Net(11)
+    encoding = [net.constant(np.float32(0.04)), net.constant(np.uint8(120))]
+    x = net.op("QuantizeLinear", net.input(1, 20), *encoding)
+    model = net.model(x)
+    nodes = [
+        onnx.helper.make_node("QLinearAdd", [x, *encoding] * 2 + encoding, ["sum"], domain=VENDOR),
+        onnx.helper.make_node("Flatten", ["sum"], ["flat"]),
+        onnx.helper.make_node("DequantizeLinear", ["flat", *encoding], ["y"]),
+    ]
+    model.graph.node.extend(nodes)
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, [1, 20]))
+    model.opset_import.add(domain=VENDOR, version=1)
+    check_model(model, tmp_path, calibrate=False, min_sqnr_db=50, targets=())
+
+
+def test_weights_of_four_bits_in_blocks(tmp_path):
+    net, random = Net(21), np.random.default_rng(0)
+    nibbles = random.integers(-8, 8, 32 * 5).tolist()
+    net.constants.append(onnx.helper.make_tensor("nibbles", TensorProto.INT4, (32, 5), nibbles))
+    scales = random.uniform(0.05, 0.1, (2, 5))
+    weights = net.op("DequantizeLinear", "nibbles", scales, axis=0, block_size=16)
+    check_model(net.model(net.op("MatMul", net.input(1, 32), weights)), tmp_path, targets=())
