@@ -5,13 +5,13 @@ from math import ceil, prod
 
 import numpy as np
 import onnx
-from tests.support.models import Net
 
 from liteemg.cli.tables import print_table
 from liteemg.codegen.build import Build
 from liteemg.codegen.compiler import compile_model
 from liteemg.codegen.options import Options
 from liteemg.hil.verify import verify
+from tests.support.models import Net
 
 from .cases import WORK, verdict
 
@@ -69,6 +69,10 @@ LAYERS = (
     Layer(640, 128, (1,), taps=1),
     Layer(1000, 500, (1,), taps=1),
     Layer(300, 700, (7,), taps=1),
+    Layer(20, 20, (24, 24)),
+    Layer(25, 25, (24, 24)),
+    Layer(3, 8, (48, 48), stride=2),
+    Layer(64, 1, (24, 24)),
 )
 ATTENTION = ((3, 20, 7), (5, 37, 13), (4, 100, 24), (2, 64, 100))  # heads, tokens, head size
 
@@ -87,8 +91,8 @@ def _compile(net: Net, result: str, random: np.random.Generator) -> Build:
     )
 
 
-def _measure(build: Build) -> tuple[int, int, float]:
-    """The MACs, the cycles and the ceiling of the layer that multiplies."""
+def _measure(build: Build) -> tuple[str, int, int, float]:
+    """The kernel, the MACs, the cycles and the ceiling of the layer that multiplies."""
     report = verify(build, WORK / "layer.npz", count=1)
     assert report.bit_exact
     manifest = build.manifest
@@ -96,9 +100,12 @@ def _measure(build: Build) -> tuple[int, int, float]:
     shape, board = plan.layout.shape, manifest.board
     vectors = shape.rows * shape.columns * ceil(shape.channels / 16)
     line_cycles = {"psram": board.psram_line_cycles, "flash": board.flash_line_cycles}
-    traffic = plan.constant_bytes / board.dcache_line_bytes * line_cycles.get(plan.constants_in, 0)
+    # Padding and second copies are the kernel's own cost, so they do not raise its ceiling.
+    weight_bytes = min(plan.constant_bytes, plan.macs // (shape.rows * shape.columns))
+    traffic = weight_bytes / board.dcache_line_bytes * line_cycles.get(plan.constants_in, 0)
     assert timing.cycles
-    return plan.macs, timing.cycles, max(traffic, plan.macs / 16 + vectors * REQUANTISING_CYCLES)
+    ceiling = max(traffic, plan.macs / 16 + vectors * REQUANTISING_CYCLES)
+    return plan.kernel, plan.macs, timing.cycles, ceiling
 
 
 def run() -> bool:
@@ -119,10 +126,10 @@ def run() -> bool:
         found.append((name, False, *_measure(_compile(net, result, random))))
 
     rows, passed = [], True
-    for name, is_held, macs, cycles, ceiling in sorted(found, key=lambda row: row[4] / row[3]):
+    for name, is_held, kernel, macs, cycles, ceiling in sorted(found, key=lambda r: r[-1] / r[-2]):
         met = ceiling / cycles >= LEAST_SHARE
         passed &= met or not is_held
         figures = f"{cycles:,}", f"{macs / cycles:.1f}", f"{ceiling / cycles:.0%}"
-        rows.append((name, *figures, verdict(met) if is_held else ""))
-    print_table(("layer", ">cycles", ">MAC/cycle", ">of ceiling", ""), rows)
+        rows.append((name, kernel, *figures, verdict(met) if is_held else ""))
+    print_table(("layer", "kernel", ">cycles", ">MAC/cycle", ">of ceiling", ""), rows)
     return passed

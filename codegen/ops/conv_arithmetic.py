@@ -45,7 +45,7 @@ class IntegerConvolution(Arithmetic):
     def kernel(self, inputs: Sequence[Layout], output: Layout) -> Kernel:
         from .conv_kernel import convolution_kernel
 
-        return convolution_kernel(self, inputs[0], output)
+        return convolution_kernel(self, inputs[0])
 
     @property
     def depthwise(self) -> bool:

@@ -16,8 +16,10 @@ from ..kernel import LANES, VECTOR_BYTES
 LANE_BITS = 20
 KEPT_BITS = 12
 LANE_LIMIT = 1 << LANE_BITS - 1
+MOST_START = LANE_LIMIT // 4  # leaves room for any piece
 MOST_UNROLLED_PRODUCTS = 2400  # about 12 KB of code, which fits the smaller instruction cache
 RUNS_WORTH_UNROLLING = 1000  # fewer do not repay fetching the longer code
+ALWAYS_UNROLLED_PRODUCTS = 32  # so that the loop over pixels can be the hardware's
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Piece:
     lanes: tuple[int, ...]
     drains: frozenset[int]  # before these of them, counted from 0
     next_step: int | None  # bytes to go on after loading the next piece's input; None for the last
+    next_follows: bool  # that input is unaligned, and its first half was loaded with this piece's
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ class Walk:
     first_step: int  # bytes to go on after loading the first piece's input
     stretches: tuple[Stretch, ...]
     drains: int
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [piece for each in self.stretches for piece in each.pieces * each.times]
 
 
 def sum_bounds(weights: Array) -> tuple[Array, Array]:
@@ -63,19 +70,10 @@ def least_shift(weights: Array, bias: Array) -> int:
     return max(int(reach.max() + (most_carries << KEPT_BITS)).bit_length() - LANE_BITS + 1, 0)
 
 
-def plan_walk(
-    offsets: Array,
-    item_bytes: int,
-    aligned: bool,
-    onward: int,
-    draining: Array | None,
-    runs: int,
-) -> Walk:
-    """Group products by the vector that holds their input, and loop over those that repeat.
-
-    `offsets` has each product's input in bytes, ascending, and `onward` is where the next pixel
-    starts. `draining` is the weights (outputs x products), if their sum may not fit a lane.
-    """
+def input_vectors(
+    offsets: Array, item_bytes: int, aligned: bool
+) -> tuple[list[int], list[list[int]]]:
+    """Where the vectors that cover these ascending offsets start, and the lanes used in each."""
     starts: list[int] = []
     lanes: list[list[int]] = []
     for offset in offsets.tolist():
@@ -83,22 +81,50 @@ def plan_walk(
             starts.append(offset - offset % VECTOR_BYTES if aligned else offset)
             lanes.append([])
         lanes[-1].append((offset - starts[-1]) // item_bytes)
-    steps = np.diff([*starts, onward]).tolist()
+    return starts, lanes
+
+
+def plan_walk(
+    offsets: Array,
+    item_bytes: int,
+    aligned: bool,
+    onward: int,
+    draining: Array | None,
+    runs: int,
+    start: Array | int = 0,
+) -> Walk:
+    """Group products by the vector that holds their input, and loop over those that repeat.
+
+    `offsets` has each product's input in bytes, ascending, and `onward` is where the next pixel
+    starts. `draining` is the weights (outputs x products), if their sum may not fit a lane,
+    and `start` is what the lanes hold beforehand, at most `MOST_START` either way.
+    """
+    starts, lanes = input_vectors(offsets, item_bytes, aligned)
     firsts = np.cumsum([0, *map(len, lanes)])
 
-    unrolled = len(offsets) <= MOST_UNROLLED_PRODUCTS and runs >= RUNS_WORTH_UNROLLING
+    is_hot = runs >= RUNS_WORTH_UNROLLING
+    unrolled = len(offsets) <= (MOST_UNROLLED_PRODUCTS if is_hot else ALWAYS_UNROLLED_PRODUCTS)
     period, drains = 2, set[int]()
     if draining is not None:
-        totals = [np.pad(np.cumsum(b, axis=1), ((0, 0), (1, 0))).T for b in sum_bounds(draining)]
+        running = (np.cumsum(bound, axis=1).T + start for bound in sum_bounds(draining))
+        totals = [np.pad(each, ((1, 0), (0, 0))) for each in running]
         drains = _latest_drains(*totals)
         if drains and not unrolled:
             period = _longest_period(totals[0][firsts], totals[1][firsts])
             if len(lanes) >= 6 * period or len(offsets) > MOST_UNROLLED_PRODUCTS:
                 drains = set(firsts[period:-1:period].tolist())
             period *= 1 + period % 2  # the input alternates between two registers
+    # A drain would lose the half that two unaligned loads share.
+    follows = np.append(np.diff(starts) == VECTOR_BYTES, False) & (not aligned and not drains)
+    steps = [*(np.diff([*starts, onward]) + follows * VECTOR_BYTES).tolist(), None]
     pieces = [
-        Piece(tuple(used), frozenset(i for i in range(len(used)) if first + i in drains), step)
-        for used, first, step in zip(lanes, firsts[:-1].tolist(), [*steps[1:], None], strict=True)
+        Piece(
+            tuple(used),
+            frozenset(i for i in range(len(used)) if first + i in drains),
+            steps[index + 1],
+            bool(follows[index]),
+        )
+        for index, (used, first) in enumerate(zip(lanes, firsts[:-1].tolist(), strict=True))
     ]
     stretches = [Stretch(1, tuple(pieces))] if unrolled else _rolled(pieces, period)
     return Walk(steps[0], tuple(stretches), len(drains))

@@ -3,8 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
+from liteemg.codegen.ops import conv_kernel
 from liteemg.codegen.ops.conv_arithmetic import IntegerConvolution
-from liteemg.codegen.ops.conv_walk import plan_walk
+from liteemg.codegen.ops.conv_walk import MOST_START, plan_walk
 from liteemg.common.errors import InputError
 from support.checking import build_model, check_model
 from support.models import Net
@@ -16,6 +17,16 @@ WIDTHS = {"narrow": (), "wide": ("*",)}
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(params=["stack2", "stack4", "dots"])
+def tail(request, monkeypatch):
+    """Use one kind of tail wherever it is possible, though small layers do not repay it."""
+    kind = request.param
+    monkeypatch.setattr(conv_kernel, "_fetch_cycles", lambda blocks: -1e9)
+    monkeypatch.setattr(conv_kernel, "STACKS", () if kind == "dots" else (int(kind[-1]),))
+    monkeypatch.setattr(conv_kernel, "MOST_DOTS", 4 * (kind == "dots"))
+    return kind
 
 
 def conv(net, random, x, outputs, inputs, *taps, op="Conv", **attributes):
@@ -72,6 +83,55 @@ def test_strides_dilations_padding_and_groups(tmp_path, random, wide):
         conv(net, random, thin, 4, 2, 3, dilations=[9]),
     ]
     check_model(net.model(*results), tmp_path, wide=wide)
+
+
+@pytest.mark.parametrize("wide", WIDTHS.values(), ids=WIDTHS)
+def test_tails(tmp_path, random, tail, wide):
+    net = Net()
+    most = (4 if wide else 8) // (2 if tail == "stack4" else 1) if tail != "dots" else 4
+    image, thin = net.input(1, 20, 11, 3), net.input(1, 3, 14, 5)
+    signal, wide_rows = net.input(1, 70, 23), net.input(1, 2, 4, 150)
+    x = narrowed(net, image)
+    integers = quantised(net, random.choice([-128, 127], (18, 20, 3, 3)), np.geomspace(2, 5, 18))
+    results = [
+        conv(net, random, image, 1, 20, 3, 3, pads=[1] * 4),
+        narrowed(net, conv(net, random, image, 16 + most, 20, 1, 1)),
+        narrowed(net, conv(net, random, thin, most, 3, 3, 5, strides=[2, 1], pads=[1, 2, 0, 2])),
+        net.op("Clip", conv(net, random, signal, 34, 70, 5, strides=[2], dilations=[2]), -0.5, 1.0),
+        conv(net, random, wide_rows, 2, 2, 1, 9),
+        narrowed(net, net.op("Conv", x, integers, random.normal(size=18) * 1e4), 150, -9),
+    ]
+    if tail != "dots":
+        for x, channels, pool in ((thin, 3, (3, 2)), (image, 20, (2, 1))):
+            y = net.op("Relu", conv(net, random, x, 18, channels, 3, 2))
+            results.append(narrowed(net, net.op("MaxPool", y, kernel_shape=pool, strides=pool)))
+    if tail == "stack2":
+        results += [
+            narrowed(net, conv(net, random, image, 20, 1, 3, 3, group=20, pads=[1] * 4)),
+            conv(net, random, thin, 3, 1, 3, 2, group=3, strides=[2, 2]),
+            conv(net, random, wide_rows, 2, 1, 2, 2, group=2),
+        ]
+    build = check_model(net.model(*results), tmp_path, wide=wide, min_sqnr_db=25)
+    assert sum(plan.kernel.endswith(tail) for plan in build.manifest.layers) == len(results)
+
+
+@pytest.mark.parametrize("options", [{"sram_kb": 8}, {"cores": 2}], ids=["strips", "two cores"])
+def test_tails_take_any_number_of_rows(tmp_path, random, tail, options):
+    net = Net()
+    x = conv(net, random, net.input(1, 3, 27, 8), 18, 3, 3, 3, pads=[1] * 4)
+    x = conv(net, random, net.op("Relu", x), 2, 18, 3, 3, pads=[1] * 4)
+    build = check_model(net.model(x), tmp_path, min_sqnr_db=25, **options)
+    assert sum(plan.kernel.endswith(tail) for plan in build.manifest.layers) == 2
+
+
+def test_a_tail_is_used_only_where_it_repays_its_fetching(tmp_path, random):
+    net = Net()
+    shapes = ((24, 16, 400), (24, 16, 4), (1, 64, 400), (32, 16, 400))
+    results = [conv(net, random, net.input(1, ins, n), outs, ins, 3) for outs, ins, n in shapes]
+    build, _ = build_model(net.model(*(narrowed(net, y) for y in results)), tmp_path)
+    kernels = [plan.kernel for plan in build.manifest.layers if plan.macs]
+    endings = sorted(kernel.partition("_s8")[2].removeprefix("_scaled") for kernel in kernels)
+    assert endings == ["", "", "_dots", "_stack2"]
 
 
 def test_transposed(tmp_path, random):
@@ -169,13 +229,14 @@ def test_a_causal_pad_costs_no_copy(tmp_path, random):
 @pytest.mark.parametrize("largest", [20, 64, 128])
 def test_no_run_between_drains_can_overflow(random, runs, largest):
     weights = random.integers(-largest, min(largest, 127) + 1, (48, 1000))
-    walk = plan_walk(np.arange(1000), 1, True, 1008, weights, runs)
-    pieces = [piece for each in walk.stretches for piece in each.pieces * each.times]
-    drained = [index in piece.drains for piece in pieces for index in range(len(piece.lanes))]
+    starts = np.resize([MOST_START, -MOST_START], 48)
+    walk = plan_walk(np.arange(1000), 1, True, 1008, weights, runs, starts)
+    drained = [index in piece.drains for piece in walk.pieces for index in range(len(piece.lanes))]
     assert (len(drained), sum(drained)) == (1000, walk.drains)
     for run in np.split(weights, np.flatnonzero(drained), axis=1):
-        assert (np.where(run > 0, 127, -128) * run).sum(axis=1).max() + 4095 < 2**19
-        assert (np.where(run > 0, -128, 127) * run).sum(axis=1).min() >= -(2**19)
+        assert ((np.where(run > 0, 127, -128) * run).sum(axis=1) + starts).max() < 2**19
+        assert ((np.where(run > 0, -128, 127) * run).sum(axis=1) + starts).min() >= -(2**19)
+        starts = np.array([[0], [4095]])  # what a drain can leave
 
 
 def test_refusals_name_the_node(tmp_path):
