@@ -15,6 +15,7 @@ from .boards import Board
 from .build import Memory
 from .compiler import Compiled
 from .encoding import FLOAT_BITS, Array
+from .kernel import round_up
 from .partition import Tokens
 from .program import Program
 from .render import render
@@ -60,6 +61,8 @@ def emit_application(parts: Parts, digest: str) -> dict[str, bytes]:
         "token_shift": tokens and token_shift(tokens, application) * tokens.bits // 8,
         "known_answer": _known_answer,
         "phases": polyphase,
+        "spans": _nonzero_spans,
+        "group": _group(application),
         "reals": lambda numbers: list(map(_c_float, np.ravel(numbers))),
         "crc": zlib.crc32,
         "real": _c_float,
@@ -90,8 +93,10 @@ def application_memory(parts: Parts, cut_size: int) -> Memory:
         if compiled or parts.scenario is not Mode.OFFLOAD:
             large += prod(stage.conditioning.window) * bits // 8 + 128
         table = polyphase(stage.conditioning.filter)
-        small += 8 * table.shape[1] * (len(stage.conditioning.channels) + 1)
-        tables += table.nbytes
+        small += (
+            8 * table.shape[1] * round_up(len(stage.conditioning.channels), _group(application))
+        )
+        tables += table.nbytes + 12 * len(table)
     if not parts.board.psram_bytes:
         small, large = small + large, 0
     return Memory(0, small, large, _CODE_BYTES + tables)
@@ -101,6 +106,18 @@ def polyphase(design: Filter) -> Array:
     """For each phase, the taps that meet the newest frames."""
     taps = np.pad(np.array(design.taps, np.float32), (0, -len(design.taps) % design.up))
     return taps.reshape(-1, design.up).T
+
+
+def _nonzero_spans(table: Array) -> list[tuple[int, int]]:
+    """A phase that falls on a frame has one tap, and rounding noise."""
+    used = [np.flatnonzero(np.abs(taps) > 1e-12) for taps in table]
+    return [(int(each[0]), int(each[-1]) + 1) for each in used]
+
+
+def _group(application: Application) -> int:
+    """Five rows fit the FPU's registers, and fewer may leave none idle."""
+    rows = len(application.model.conditioning.channels)
+    return ceil(rows / ceil(rows / 5))
 
 
 def token_shift(tokens: Tokens, application: Application) -> int:

@@ -4,49 +4,70 @@
 
 LITEEMG_APP_LARGE int16_t liteemg_ring[LITEEMG_APP_RING_FRAMES][LITEEMG_APP_CHANNELS];
 
+/* Rows are filtered a group at a time, in registers, which hides the FPU's latency. */
+#define GROUP LITEEMG_APP_GROUP
+#define EACH_OF_GROUP _Pragma("GCC unroll 8") for (uint32_t each = 0; each < GROUP; each++)
+
 static void take_frame(liteemg_conditioner *signal) {
     const int16_t *frame = liteemg_ring[signal->place];
-    uint32_t span = signal->taps * LITEEMG_GROUP;
+    const liteemg_row *rows = signal->rows;
+    liteemg_row_state *states = signal->states;
+    uint32_t span = signal->taps * GROUP;
     signal->place = liteemg_ring_after(signal->place, 1);
-    signal->newest = (signal->newest ? signal->newest : span) - LITEEMG_GROUP;
-    for (uint32_t row = 0; row < signal->row_count; row++) {
-        float count = frame[signal->rows[row].source];
-        if (!signal->started && signal->sections) /* or its offset would ring for a while */
-            signal->states[row].offset = count;
-        float *slot = signal->history + row / LITEEMG_GROUP * 2 * span + row % LITEEMG_GROUP;
-        slot[signal->newest] = slot[signal->newest + span] = count - signal->states[row].offset;
-    }
+    signal->newest = (signal->newest ? signal->newest : span) - GROUP;
+    if (!signal->started && signal->sections) /* or an electrode's offset would ring for a while */
+        for (uint32_t row = 0; row < signal->row_count; row++)
+            states[row].offset = frame[rows[row].source];
     signal->started = true;
+
+    float *slot = signal->history + signal->newest;
+    for (uint32_t row = 0; row < signal->row_count; row += GROUP, slot += 2 * span) {
+        float x[GROUP];
+        EACH_OF_GROUP x[each] = frame[rows[row + each].source] - states[row + each].offset;
+        EACH_OF_GROUP slot[each] = slot[span + each] = x[each];
+    }
 }
 
-static inline float biquad(const float *section, float *delays, float x) {
-    float y = section[0] * x + delays[0];
-    delays[0] = section[1] * x + delays[1] - section[3] * y;
-    delays[1] = section[2] * x - section[4] * y;
-    return y;
+static inline void biquad(const float *section, uint32_t number, liteemg_row_state *states,
+                          float *x) {
+    float y[GROUP], next[GROUP];
+    EACH_OF_GROUP y[each] = __builtin_fmaf(section[0], x[each], states[each].delays[number][0]);
+    EACH_OF_GROUP next[each] = __builtin_fmaf(section[1], x[each], states[each].delays[number][1]);
+    EACH_OF_GROUP x[each] *= section[2];
+    EACH_OF_GROUP next[each] = __builtin_fmaf(section[3], y[each], next[each]);
+    EACH_OF_GROUP x[each] = __builtin_fmaf(section[4], y[each], x[each]);
+    EACH_OF_GROUP states[each].delays[number][0] = next[each];
+    EACH_OF_GROUP states[each].delays[number][1] = x[each];
+    EACH_OF_GROUP x[each] = y[each];
 }
 
-static inline void keep(const liteemg_conditioner *signal, uint32_t row, float value) {
-    if (signal->window->data && signal->filled >= 0 && row < signal->row_count)
-        liteemg_store(signal->window, row * signal->length + (uint32_t)signal->filled,
-                      value * signal->rows[row].gain + signal->rows[row].bias);
+static inline void keep(const liteemg_conditioner *signal, uint32_t row, const float *x) {
+    float scaled[GROUP];
+    const liteemg_row *rows = signal->rows + row;
+    EACH_OF_GROUP scaled[each] = __builtin_fmaf(x[each], rows[each].gain, rows[each].bias);
+    uint32_t index = row * signal->length + (uint32_t)signal->filled;
+    uint32_t count = signal->row_count - row < GROUP ? signal->row_count - row : GROUP;
+    if (signal->window->bits == 32 && count == GROUP) {
+        float *window = (float *)signal->window->data + index;
+        EACH_OF_GROUP window[each * signal->length] = scaled[each];
+    } else {
+        for (uint32_t each = 0; each < count; each++, index += signal->length)
+            liteemg_store(signal->window, index, scaled[each]);
+    }
 }
 
 static void make_sample(liteemg_conditioner *signal) {
-    const float *taps = signal->phases + signal->phase * signal->taps;
-    for (uint32_t row = 0; row < signal->row_count; row += LITEEMG_GROUP) {
-        const float *frames = signal->history + row * 2 * signal->taps + signal->newest;
-        float left = 0, right = 0;
-        for (const float *tap = taps; tap != taps + signal->taps; tap++, frames += LITEEMG_GROUP) {
-            left += *tap * frames[0];
-            right += *tap * frames[1];
-        }
-        for (uint32_t each = 0; signal->sections && each < LITEEMG_APP_SECTIONS; each++) {
-            left = biquad(signal->sections[each], signal->states[row].delays[each], left);
-            right = biquad(signal->sections[each], signal->states[row + 1].delays[each], right);
-        }
-        keep(signal, row, left);
-        keep(signal, row + 1, right);
+    const liteemg_phase *phase = signal->phases + signal->phase;
+    for (uint32_t row = 0; row < signal->row_count; row += GROUP) {
+        const float *frames =
+            signal->history + row * 2 * signal->taps + signal->newest + phase->skipped * GROUP;
+        float x[GROUP] = {0};
+        for (const float *tap = phase->first; tap != phase->end; tap++, frames += GROUP)
+            EACH_OF_GROUP x[each] = __builtin_fmaf(*tap, frames[each], x[each]);
+        for (uint32_t number = 0; signal->sections && number < LITEEMG_APP_SECTIONS; number++)
+            biquad(signal->sections[number], number, signal->states + row, x);
+        if (signal->window->data && signal->filled >= 0)
+            keep(signal, row, x);
     }
     signal->filled++;
 }

@@ -4,8 +4,6 @@
 
 #include "liteemg_model.h"
 
-#define LITEEMG_GROUP 2 /* channels that are filtered side by side, to hide the FPU's latency */
-
 /* The sensor's latest frames. A place in the ring is an index into this. */
 extern int16_t liteemg_ring[LITEEMG_APP_RING_FRAMES][LITEEMG_APP_CHANNELS];
 
@@ -23,6 +21,12 @@ typedef struct {
     float gain, bias;
 } liteemg_row;
 
+/* The taps that are not 0. The first meets the frame that is so many before the newest. */
+typedef struct {
+    const float *first, *end;
+    uint32_t skipped;
+} liteemg_phase;
+
 /* With the frames in the ring, this is all that a host needs to carry on a row's filter. */
 typedef struct {
     float offset; /* the first count */
@@ -32,13 +36,13 @@ typedef struct {
 /* A polyphase resampler, a high-pass filter and a z-score, which fill a window's rows. */
 typedef struct {
     uint32_t up, down, taps;
-    const float *phases;        /* up x taps, the newest frame's tap first */
-    const float (*sections)[5]; /* b0, b1, b2, a1, a2; NULL for an envelope */
-    const liteemg_row *rows;
+    const liteemg_phase *phases; /* `up` of them */
+    const float (*sections)[5];  /* b0, b1, b2, -a1, -a2; NULL for an envelope */
     uint32_t row_count, length;
     const liteemg_tensor *window; /* without data if only a host needs it */
-    liteemg_row_state *states;    /* these two have whole groups of rows */
-    float *history;               /* each group's latest `taps` frames, twice over */
+    const liteemg_row *rows;      /* these three have room for whole groups of rows */
+    liteemg_row_state *states;
+    float *history; /* each group's latest `taps` frames, twice over */
 
     uint32_t place; /* in the ring, of the next frame */
     uint32_t phase; /* how far the next sample is past the newest frame, in 1 / up of a frame */
