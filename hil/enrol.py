@@ -76,9 +76,10 @@ def enrol(
     build, is_board = load_build(folder), target not in ("sim", "host")
     classes = _classes(build)
     shown, asked = (_labelled(build, path, len(classes)) for path in (inputs, test))
-    if shown and shown.labels is None:
+    labels = shown.labels.tolist() if shown and shown.labels is not None else []
+    if shown and not labels:
         raise InputError(f"{inputs} has no labels `y`, which enrolment needs")
-    if shown and not keep and len(np.unique(shown.labels)) < 2:
+    if len(set(labels)) == 1 and not keep:
         raise InputError(f"{inputs} shows one gesture; enrol two, or --keep those that are stored")
     if storage and is_board:
         raise InputError("a board has its own flash; leave out --storage")
@@ -86,14 +87,14 @@ def enrol(
         raise InputError(f"a similarity lies between -1 and 1, and {least} does not")
     flash = None if is_board else _read_flash(storage)
 
-    program, notes, checks = build.manifest.program, [], []
+    program, notes, checks = build.manifest.program, list[str](), []
     with prepare_target(build, target) as prepared:
-        if shown and shown.labels is not None:
+        if shown:
             with _powered(prepared, build, len(classes), flash, notes) as wearer:
-                for label in np.unique(shown.labels) if keep else range(len(classes)):
+                for label in set(labels) if keep else range(len(classes)):
                     wearer.forget(label)
                 for done, window in enumerate(quantise_inputs(program, shown.inputs)[0]):
-                    wearer.add(shown.labels[done], window)
+                    wearer.add(labels[done], window)
                     progress("windows enrolled", done + 1, len(shown))
                 wearer.save()
                 saved, flash = wearer.prototypes(), None if is_board else wearer.flash()
