@@ -106,6 +106,8 @@ def verify(
 
         return verify_scenario(build, inputs, name, count, limits, pytorch, progress, access)
 
+    if flash and set(targets) - {"sim", "host"}:
+        print("Building and flashing; the first time takes some minutes.", file=sys.stderr)
     with progress_bar(quiet=len(targets) > 1 or not sys.stderr.isatty()) as progress:
         outcomes = on_each(targets, verify_on)
     raise typer.Exit(max(_present(name, outcomes[name], *results[name]) for name in targets))

@@ -79,7 +79,7 @@ def budget_checks(report: Report, limits: Limits, baseline: Baseline | None) -> 
     for key, memory in _MEMORIES.items():
         if (budget := getattr(limits, f"max_{key}_kb")) is not None:
             used = getattr(report, f"{key}_bytes") / 1024
-            detail = f"the model takes {used:,.1f} KB of {memory}; the budget is {budget:,g} KB"
+            detail = f"it takes {used:,.1f} KB of {memory}; the budget is {budget:,g} KB"
             yield Check(key, used <= budget, detail)
     if baseline and report.bit_exact:  # or its figures rest on a part of the run
         yield from _baseline_checks(report, baseline, limits.max_growth)

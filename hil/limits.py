@@ -1,7 +1,7 @@
 """The floors and budgets of `verify`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from liteemg.common.errors import InputError
@@ -26,6 +26,11 @@ class Limits:
     baseline: Path | None = None  # an earlier report's JSON
     max_growth: float = 0.02  # of time and memory, from the baseline
     measured: bool = False  # whether the timing must be a board's
+
+    def of_each_model(self) -> "Limits":
+        """Without those that apply to a whole build, which may hold several models."""
+        memory = dict.fromkeys(("max_flash_kb", "max_sram_kb", "max_psram_kb"))
+        return replace(self, **memory, baseline=None, measured=False)
 
     def __post_init__(self) -> None:
         if self.max_ms is not None and not self.max_ms > 0:

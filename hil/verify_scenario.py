@@ -19,6 +19,7 @@ from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
 from .boards import Access
+from .budgets import budget_checks, load_baseline
 from .coding import BLOCK_COUNTS, decode
 from .companion import AILMENTS, HostModel
 from .evaluation import Evaluation, Outputs, Progress, first_of, no_progress, pick
@@ -83,18 +84,45 @@ def verify_scenario(
     """As `verify`. The layers and the time are those of the device's model; in offload, the gate's.
 
     In split the outputs are those of the host's half, and in offload those of the host's model.
-    A board is flashed with each program in turn, and so `access` must allow that.
+    A board is flashed with each program in turn. If `access` forbids that, only the model is run.
     """
-    if target not in ("sim", "host") and not (access and access.flash):
-        raise InputError("a scenario is verified with several firmwares; leave out --no-flash")
     deployment, limits = load_deployment(build), limits or Limits()
+    baseline = load_baseline(limits.baseline) if limits.baseline else None
+    if not deployment.model and {limits.min_accuracy, limits.min_class_accuracy} != {None}:
+        raise InputError("the host runs this build's model in float; leave out floors of accuracy")
+    if not deployment.builds and limits != limits.of_each_model():
+        raise InputError("the device runs no model; leave out the budgets and the baseline")
+    own = limits.of_each_model()
+    report = _verify_parts(deployment, inputs, target, count, own, reference, progress, access)
+    if isinstance(report, BareReport):
+        return report
+    return replace(report, checks=[*report.checks, *budget_checks(report, limits, baseline)])
+
+
+def _verify_parts(
+    deployment: Deployment,
+    inputs: Path,
+    target: str,
+    count: int | None,
+    limits: Limits,
+    reference: Reference | None,
+    progress: Progress,
+    access: Access | None,
+) -> Report | BareReport:
     record, model, gate = deployment.record, deployment.model, deployment.gate
     if model:
         shapes = {port.name: port.shape for port in model.manifest.program.inputs}
     else:
         shapes = input_shapes(ModelFile.read(deployment.whole_model).source)
     memory = {key: value for key, value in asdict(record.memory).items() if key != "arena_bytes"}
-    checks, notes = list(_start_checks(deployment, target, access)), list(record.notes)
+    checks, notes = list[Check](), list(record.notes)
+    if target in ("sim", "host") or (access and access.flash):
+        checks += _start_checks(deployment, target, access)
+    elif model:
+        gate = None
+        notes.append("only the model was run: the gate and the application need flashing")
+    else:
+        raise InputError("offload is verified with several firmwares; leave out --no-flash")
 
     gate_report, is_models = None, True
     if gate:

@@ -36,6 +36,7 @@ def add(path, text):
 def test_platformio_reads_the_project_and_the_library(compile_plain, tmp_path):
     from platformio.package.manifest.parser import ManifestParserFactory
     from platformio.package.manifest.schema import ManifestSchema
+    from platformio.project.config import ProjectConfig
 
     build = compile_plain(board="n8r8")
     offline = {
@@ -47,6 +48,10 @@ def test_platformio_reads_the_project_and_the_library(compile_plain, tmp_path):
     command = [sys.executable, "-m", "platformio", "project", "config", "--lint", "--json-output"]
     found = subprocess.check_output(command, cwd=build.folder / "project", env=os.environ | offline)
     assert re.sub(rb"[\s'\"]", b"", found) == b"{errors:[],warnings:[]}"
+    config = ProjectConfig(str(build.folder / "project/platformio.ini"))
+    assert (
+        build.folder / "project" / config.getraw("platformio", "src_dir") / "example.c"
+    ).exists()
     for name in ("library.json", "library.properties"):
         manifest = ManifestParserFactory.new_from_file(str(build.source_folder / name)).as_dict()
         assert ManifestSchema().load_manifest(manifest)["name"] == "model"

@@ -150,12 +150,16 @@ def test_another_build_is_refused_until_it_is_flashed(classifier, bench, tmp_pat
     assert first == second and not list(Path(first).rglob("other*"))
 
 
-def test_each_program_of_a_scenario_is_flashed_in_turn(bench, command, tmp_path):
-    build = band.deploy(band.write_files(tmp_path), tmp_path / "build", "offload").folder
+@pytest.mark.parametrize(("scenario", "unflashed_status"), [("offload", 2), ("edge", 0)])
+def test_each_program_of_a_scenario_is_flashed_in_turn(
+    bench, command, tmp_path, scenario, unflashed_status
+):
+    build = band.deploy(band.write_files(tmp_path), tmp_path / "build", scenario).folder
     with bench.blank_board() as name:
         arguments = ["--inputs", tmp_path / "calibration.npz", "--count", 2, "--target", name]
         status, printed = command("hil", "verify", build, *arguments)
-    assert status == 0 and "lossless" in printed and "start" in printed
+        assert command("hil", "verify", build, *arguments, "--no-flash")[0] == unflashed_status
+    assert status == 0 and "start" in printed
     assert len(bench.uploads()) == 3 and len({project for project, _ in bench.uploads()}) == 1
 
 

@@ -9,6 +9,7 @@ from liteemg.common.errors import InputError
 from liteemg.hil.budgets import budget_checks, load_baseline
 from liteemg.hil.limits import Limits
 from liteemg.hil.verify import verify
+from support import band
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +44,16 @@ def test_junit_says_which_limits_were_broken(classifier, command, baseline, tmp_
     failed = {case.get("name"): case.find("failure") is not None for case in cases}
     assert status == 1 and weak and {"sram", "psram", "accuracy", "baseline flash"} < set(failed)
     assert set(filter(failed.get, failed)) == {"flash", "measured", "baseline latency", *weak}
+
+
+def test_a_scenario_is_held_to_its_whole_memory(command, tmp_path):
+    edge = band.deploy(band.write_files(tmp_path), tmp_path / "edge", "edge")
+    budget = ["--max-sram", edge.model.manifest.memory.sram_bytes / 1024, "--target", "host"]
+    arguments = ["--inputs", tmp_path / "calibration.npz", "--count", 2, *budget]
+    status, printed = command("hil", "verify", edge.folder, *arguments)
+    assert status == 1 and "1 check (sram)" in printed
+    bare = band.deploy(tmp_path, tmp_path / "bare", "offload", gated=False)
+    assert command("hil", "verify", bare.folder, *arguments)[0] == 2
 
 
 def test_a_budget_may_be_met_exactly(report):

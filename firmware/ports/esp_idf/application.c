@@ -10,6 +10,7 @@
 #include "sdkconfig.h"
 
 #define SENSOR_STACK_BYTES 4096
+#define RECEIVE_BYTES 1024 /* the host's messages are short, and repeated */
 #define IDLE_MHZ 80
 
 static SemaphoreHandle_t frames_came;
@@ -98,7 +99,7 @@ static void slow_down_when_idle(void) {
 void app_main(void) {
     static StaticSemaphore_t semaphore;
     frames_came = xSemaphoreCreateBinaryStatic(&semaphore);
-    liteemg_wire_setup();
+    liteemg_wire_setup(RECEIVE_BYTES);
     liteemg_storage_setup();
     slow_down_when_idle();
 #if CONFIG_LITEEMG_BLE

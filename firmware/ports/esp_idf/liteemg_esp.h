@@ -15,6 +15,7 @@ enum { LITEEMG_SYSTEM_CORE = 0, LITEEMG_MODEL_CORE = 1 };
 enum { LITEEMG_MODEL_PRIORITY = 2, LITEEMG_SENSOR_PRIORITY = 10 };
 
 #define LITEEMG_MODEL_STACK_BYTES 8192
+#define LITEEMG_MOST_FRAME_BYTES 4608 /* the USB driver takes a write whole or not at all */
 #define LITEEMG_WRITE_TICKS pdMS_TO_TICKS(1000)
 
 /* Tasks are pinned, since the first use of PIE or the FPU would pin them wherever they were. */
@@ -33,7 +34,7 @@ bool liteemg_port_store(const void *data, size_t size);
 
 /* The chip's own USB port and UART0 as one link, which writes to whichever was last heard.
  * Reading does not wait. */
-void liteemg_wire_setup(void);
+void liteemg_wire_setup(size_t receive_bytes);
 size_t liteemg_wire_read(uint8_t *data, size_t size);
 bool liteemg_wire_write(const uint8_t *data, size_t size);
 

@@ -91,7 +91,7 @@ static void serve(void *unused) {
 }
 
 void app_main(void) {
-    liteemg_wire_setup();
+    liteemg_wire_setup(LITEEMG_MOST_FRAME_BYTES); /* a USB bridge does not wait for the chip */
     liteemg_storage_setup();
     liteemg_second_core_setup();
     liteemg_start_task(serve, "hil", LITEEMG_MODEL_STACK_BYTES, LITEEMG_MODEL_PRIORITY,

@@ -3,15 +3,12 @@
 #include "liteemg_esp.h"
 
 #define BAUD_RATE 921600
-/* A USB bridge does not wait for the chip, and the USB driver takes a write whole or not at all:
- * each buffer holds the longest frame. */
-#define BUFFER_BYTES 4608
 
 static bool heard_on_usb;
 
-void liteemg_wire_setup(void) {
-    usb_serial_jtag_driver_config_t usb = {.tx_buffer_size = BUFFER_BYTES,
-                                           .rx_buffer_size = BUFFER_BYTES};
+void liteemg_wire_setup(size_t receive_bytes) {
+    usb_serial_jtag_driver_config_t usb = {.tx_buffer_size = LITEEMG_MOST_FRAME_BYTES,
+                                           .rx_buffer_size = receive_bytes};
     ESP_ERROR_CHECK(usb_serial_jtag_driver_install(&usb));
 
     /* UART0 is the console too, so a panic reaches the host at the rate that it listens at. */
@@ -21,7 +18,8 @@ void liteemg_wire_setup(void) {
         .stop_bits = UART_STOP_BITS_1,
         .source_clk = UART_SCLK_XTAL, /* which power management does not slow */
     };
-    ESP_ERROR_CHECK(uart_driver_install(UART_NUM_0, BUFFER_BYTES, BUFFER_BYTES, 0, NULL, 0));
+    ESP_ERROR_CHECK(
+        uart_driver_install(UART_NUM_0, receive_bytes, LITEEMG_MOST_FRAME_BYTES, 0, NULL, 0));
     ESP_ERROR_CHECK(uart_param_config(UART_NUM_0, &uart));
     /* The default of 120 leaves the interrupt 87 us before the FIFO overflows. */
     ESP_ERROR_CHECK(uart_set_rx_full_threshold(UART_NUM_0, 64));
