@@ -106,7 +106,7 @@ def verify(
 
         return verify_scenario(build, inputs, name, count, limits, pytorch, progress, access)
 
-    if flash and set(targets) - {"sim", "host"}:
+    if flash and set(targets) - {"sim", "host"} and sys.stderr.isatty():
         print("Building and flashing; the first time takes some minutes.", file=sys.stderr)
     with progress_bar(quiet=len(targets) > 1 or not sys.stderr.isatty()) as progress:
         outcomes = on_each(targets, verify_on)

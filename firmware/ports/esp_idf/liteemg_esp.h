@@ -15,7 +15,6 @@ enum { LITEEMG_SYSTEM_CORE = 0, LITEEMG_MODEL_CORE = 1 };
 enum { LITEEMG_MODEL_PRIORITY = 2, LITEEMG_SENSOR_PRIORITY = 10 };
 
 #define LITEEMG_MODEL_STACK_BYTES 8192
-#define LITEEMG_MOST_FRAME_BYTES 4608 /* the USB driver takes a write whole or not at all */
 #define LITEEMG_WRITE_TICKS pdMS_TO_TICKS(1000)
 
 /* Tasks are pinned, since the first use of PIE or the FPU would pin them wherever they were. */

@@ -2,9 +2,12 @@
 #include "esp32s3/rom/cache.h"
 #include "esp_cpu.h"
 #include "esp_rom_sys.h"
-#include "hil_port.h"
+#include "hil_protocol.h"
 #include "liteemg_esp.h"
 #include "sdkconfig.h"
+
+/* A USB bridge does not wait for the chip, so there is room for a request and for its repeat. */
+#define RECEIVE_BYTES (2 * HIL_FRAME_BYTES(sizeof(hil_request)))
 
 #if CONFIG_ESPTOOLPY_OCT_FLASH
 #define FLASH_LINES 8
@@ -91,7 +94,7 @@ static void serve(void *unused) {
 }
 
 void app_main(void) {
-    liteemg_wire_setup(LITEEMG_MOST_FRAME_BYTES); /* a USB bridge does not wait for the chip */
+    liteemg_wire_setup(RECEIVE_BYTES);
     liteemg_storage_setup();
     liteemg_second_core_setup();
     liteemg_start_task(serve, "hil", LITEEMG_MODEL_STACK_BYTES, LITEEMG_MODEL_PRIORITY,
