@@ -130,7 +130,7 @@ def _ring_frames(application: Application) -> int:
     """A window and the frames before it, for a host, and then the backlog."""
     history = polyphase(application.model.conditioning.filter).shape[1]
     backlog = application.frames(application.backlog_seconds)
-    return application.frames_until(0) + history + 4 + backlog
+    return application.frames_until(0) + int(history) + 4 + backlog
 
 
 def _known_answer(program: Program) -> tuple[Array, int, int]:
@@ -139,7 +139,7 @@ def _known_answer(program: Program) -> tuple[Array, int, int]:
     encoding = program.encoding(port)
     mixed = np.arange(prod(port.shape), dtype=np.uint32) * np.uint32(2654435761)
     mixed = (mixed ^ mixed >> 15) * np.uint32(2246822519)
-    step = {8: encoding.scale, 16: 64 * encoding.scale, FLOAT_BITS: 1 / 64}[encoding.bits]
+    step = encoding.scale * {8: 1, 16: 64, FLOAT_BITS: 1 / 64}[encoding.bits]
     (real,) = program.run(((mixed >> 25).astype(np.float32) - 64)[None] * step)
     stride = ceil(real.size / ANSWER_OUTPUTS) | 1  # odd, so as to meet every step of time
     answer = program.encoding(output).quantise(real.ravel()[::stride]).astype(int)

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import TensorProto, helper
 
 from liteemg.common.errors import InputError
 
@@ -14,7 +14,7 @@ from .encoding import Array
 from .evaluate import declared
 from .graph import ZERO
 from .model_file import ModelFile
-from .source import Node, Source
+from .source import Source
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _MIXING_ALL_TIME = ("Gemm", "MatMul", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "Softmax")
@@ -71,13 +71,24 @@ def _cuts(source: Source) -> list[str]:
     """Each real tensor that, once computed, is all that the rest of the model needs."""
     weighted = [at for at, node in enumerate(source.nodes) if node.op in _WEIGHTED]
     live, cuts = set(source.outputs), []
-    node: Node
     for at, node in reversed(list(enumerate(source.nodes))):
         if len(live) == 1 and weighted and weighted[0] <= at < weighted[-1]:
             cuts += [name for name in live & {*node.outputs} if source.dtypes[name] == np.float32]
         live -= set(node.outputs)
         live |= {name for name in node.inputs if name and name not in source.constants}
     return cuts[::-1]
+
+
+def require_real_ports(model: onnx.ModelProto) -> None:
+    """A host has no scales for a file that takes or gives quantised integers."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    for port in (*model.graph.input, *model.graph.output):
+        is_quantised = port.type.tensor_type.elem_type in (TensorProto.INT8, TensorProto.UINT8)
+        if is_quantised and port.name not in weights:
+            raise InputError(
+                f"{port.name!r} holds 8-bit integers, and a host runs a model in real numbers; "
+                "export it with float inputs and outputs, or run it as edge"
+            )
 
 
 def device_half(model: ModelFile, cut: str) -> onnx.ModelProto:

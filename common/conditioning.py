@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
 from textwrap import shorten
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,7 +66,7 @@ class Filter(Frozen):
         """How many samples have come out once this many have gone in."""
         return -(-source_sample * self.up // self.down)
 
-    def apply(self, raw: Floats) -> Floats:
+    def apply(self, raw: NDArray[np.floating[Any]]) -> Floats:
         """Filter [samples, channels] from rest."""
         x = raw.astype(np.float64)
         if self.sections:

@@ -16,6 +16,7 @@ from liteemg.codegen.emit_application import polyphase, token_shift
 from liteemg.codegen.encoding import Array
 from liteemg.codegen.float_model import FloatModel
 from liteemg.codegen.load import read_model
+from liteemg.codegen.partition import require_real_ports
 from liteemg.codegen.scenarios import Mode
 from liteemg.common.errors import InputError, TargetError
 
@@ -53,6 +54,7 @@ class HostModel:
 
     def __init__(self, deployment: Deployment, mode: Mode) -> None:
         model = read_model(deployment.host_half if mode is Mode.SPLIT else deployment.whole_model)
+        require_real_ports(model)
         self._model = FloatModel(model)
         self.output = model.graph.output[0].name
         weights = {tensor.name for tensor in model.graph.initializer}
@@ -146,7 +148,7 @@ class Companion:
         self.heard_at = 0.0
         self.recorded: list[Array | None] = []  # None stands where frames went missing
         self._unframed, self._sequence, self._link_bytes = b"", 0, 0
-        self._lost_frames: int | None = None
+        self._next_frame: int | None = None
         self._wants_all, self._sent_at = True, -inf
         self._answer: Decision | None = None
 
@@ -179,8 +181,6 @@ class Companion:
         (kind, sequence), body = _HEADER.unpack_from(message), message[_HEADER.size :]
         if sequence != self._sequence or kind == Kind.STATUS:
             self._payload.forget()
-            if self.recorded and self.mode is Mode.RECORD and sequence != self._sequence:
-                self.recorded.append(None)
         self._sequence = (sequence + 1) % 2**16
         if kind == Kind.STATUS:
             self._greet(body)
@@ -189,10 +189,10 @@ class Companion:
         elif kind == Kind.DECISION:
             return self._decide(body)
         elif kind == Kind.RECORDED and self.mode is Mode.RECORD:
-            lost = _TWO_WORDS.unpack_from(body)[1]
-            if self._lost_frames not in (None, lost):
+            frames, first = _TWO_WORDS.unpack_from(body)
+            if self._next_frame not in (None, first):
                 self.recorded.append(None)
-            self._lost_frames = lost
+            self._next_frame = (first + frames) % 2**32
             self.recorded.append(_frames_in(body, len(self._application.channels)))
         elif kind in ((Kind.TOKENS,) if self.mode is Mode.SPLIT else (Kind.COUNTS, Kind.FILTER)):
             self._payload.add(Kind(kind), body)

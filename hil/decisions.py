@@ -46,14 +46,17 @@ class Decision:
         window, verdict, mode, *others = STORED_DECISION.unpack_from(data, offset)
         return cls(window, Verdict(verdict), Mode(mode), *others)
 
+    def seconds(self, application: Application) -> float:
+        """From the sensor's start to the window's last sample."""
+        return (application.frames_until(self.window) + self.lost_frames) / application.rate
+
     def as_dict(self, application: Application) -> dict[str, Any]:
         def named(mask: int) -> list[str]:
             return [name for bit, name in enumerate(application.channels) if mask >> bit & 1]
 
         decided = self.verdict is Verdict.DECIDED
-        frames = application.frames_until(self.window) + self.lost_frames
         return {
-            "seconds": round(frames / application.rate, 6),
+            "seconds": round(self.seconds(application), 6),
             "verdict": self.verdict.name.lower(),
             "class": application.model.classes[self.label] if decided else None,
             "confidence": round(self.confidence, 4) if decided else None,

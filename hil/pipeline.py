@@ -70,7 +70,7 @@ class Pipeline:
         application, smoother = self._application, Smoother(self._application)
         for decision in decisions:
             window, verdict = decision.window, decision.verdict
-            where = f"at {application.frames_until(window) / application.rate:.2f} s"
+            where = f"at {decision.seconds(application):.2f} s"
             dead, clipping = self.faults(window)
             trusted = (dead | clipping).bit_count() <= application.tolerated_faults
             if verdict is not Verdict.DECIDED:

@@ -217,8 +217,7 @@ def timed_decisions(
     for decisions in companion.converse(device):
         for decision in decisions:
             moment = device.moments[decision.window]
-            seconds = application.frames_until(decision.window) + decision.lost_frames
-            seconds /= application.rate
+            seconds = decision.seconds(application)
             on_link = moment.delivered - moment.done if decision.mode is not Mode.EDGE else 0
             last = Timed(
                 decision,

@@ -17,7 +17,7 @@ static uint32_t acquired, lost_frames, consumed;
 
 static liteemg_app_health health;
 static liteemg_mode mode = LITEEMG_APP_SCENARIO;
-static uint32_t window, late_windows;
+static uint32_t window, late_windows, frames_read;
 static uint32_t known_lost, suspect_frames; /* until the last gap has left the window */
 
 /* How the filter stood at the start of each window that has begun, for a host to carry on from. */
@@ -124,6 +124,7 @@ static void condition(void) {
 
     uint32_t frames = liteemg_ring_between(first, emg->place), lost = SHARED_READ(lost_frames);
     liteemg_check_electrodes(first, frames);
+    frames_read += frames;
     suspect_frames -= frames < suspect_frames ? frames : suspect_frames;
     if (lost != known_lost)
         suspect_frames =
@@ -133,8 +134,9 @@ static void condition(void) {
 }
 
 static void send_unsent(liteemg_message_kind kind, uint32_t multiple) {
-    uint32_t frames = liteemg_ring_between(unsent, emg->place) / multiple * multiple;
-    liteemg_send_frames(kind, unsent, frames, known_lost);
+    uint32_t waiting = liteemg_ring_between(unsent, emg->place),
+             frames = waiting - waiting % multiple;
+    liteemg_send_frames(kind, unsent, frames, frames_read + known_lost - waiting);
     unsent = liteemg_ring_after(unsent, frames);
 }
 
@@ -241,6 +243,15 @@ static void decide(void) {
     liteemg_send_decision(&decision, model->output.data, outputs * model->output.bits / 8);
 }
 
+/* A host's counts stay of use while the ring holds those that follow them. */
+static void pass_over(void) {
+    uint32_t behind =
+        liteemg_ring_between(unsent, emg->place) + liteemg_frames_for(emg, LITEEMG_APP_HOP);
+    host_has_previous &= mode == LITEEMG_OFFLOAD && behind <= LITEEMG_APP_WINDOW_FRAMES;
+    streaming = false;
+    late_windows++;
+}
+
 bool liteemg_app_step(void) {
     obey_host();
     if (emg->filled == LITEEMG_APP_WINDOW) /* only now, so that it held up no decision */
@@ -254,8 +265,7 @@ bool liteemg_app_step(void) {
     }
     uint32_t waiting = liteemg_ring_between(emg->place, SHARED_READ(acquired));
     if (waiting && waiting >= liteemg_frames_for(emg, LITEEMG_APP_HOP)) {
-        late_windows++;
-        streaming = host_has_previous = false;
+        pass_over();
     } else {
         decide();
     }

@@ -64,13 +64,13 @@ void liteemg_send_filter(const liteemg_row_state *states) {
 }
 
 void liteemg_send_frames(liteemg_message_kind kind, uint32_t place, uint32_t frames,
-                         uint32_t lost) {
+                         uint32_t number) {
     static int16_t counts[LITEEMG_BLOCK_COUNTS];
     bool all = kind == LITEEMG_RECORDED;
     uint32_t blocks = all ? LITEEMG_APP_CHANNELS : liteemg_model_signal.row_count;
     while (frames && up) {
         uint32_t size = frames < LITEEMG_BLOCK_COUNTS ? frames : LITEEMG_BLOCK_COUNTS;
-        uint8_t *end = add(add(message.body, &size, sizeof size), &lost, sizeof lost);
+        uint8_t *end = add(add(message.body, &size, sizeof size), &number, sizeof number);
         for (uint32_t block = 0; block < blocks; block++) {
             uint32_t channel = all ? block : liteemg_model_signal.rows[block].source;
             for (uint32_t frame = 0; frame < size; frame++)
@@ -79,6 +79,7 @@ void liteemg_send_frames(liteemg_message_kind kind, uint32_t place, uint32_t fra
         }
         send_message(kind, end);
         place = liteemg_ring_after(place, size);
+        number += size;
         frames -= size;
     }
 }

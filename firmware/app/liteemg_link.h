@@ -16,7 +16,7 @@ typedef enum {
     LITEEMG_STATUS = 1, /* the version, the liteemg_app_health, and the build's digest */
     LITEEMG_DECISION,   /* a liteemg_decision, and the model's outputs if the device decided */
     LITEEMG_FILTER,     /* each row's liteemg_row_state, as it was at the window's start */
-    LITEEMG_COUNTS,     /* a number of frames, the frames lost so far, and a block for each row */
+    LITEEMG_COUNTS,     /* how many frames, the first one's number, and a block for each row */
     LITEEMG_RECORDED,   /* likewise, with a block for each of the sensor's channels */
     LITEEMG_TOKENS      /* an offset, and the bytes there, which differ from the last window's */
 } liteemg_message_kind;
@@ -39,7 +39,8 @@ bool liteemg_link_is_up(void);
 void liteemg_send_status(liteemg_app_health health);
 void liteemg_send_decision(const liteemg_decision *decision, const void *outputs, uint32_t bytes);
 void liteemg_send_filter(const liteemg_row_state *states);
-void liteemg_send_frames(liteemg_message_kind kind, uint32_t place, uint32_t frames, uint32_t lost);
+void liteemg_send_frames(liteemg_message_kind kind, uint32_t place, uint32_t frames,
+                         uint32_t number);
 
 /* If the host `has_previous` window's tokens, those that have only moved are left out. */
 void liteemg_send_tokens(const uint8_t *tokens, bool has_previous);

@@ -218,6 +218,31 @@ def test_a_stall_passes_over_late_windows_and_an_overrun_is_counted(rigs):
     assert [each.verdict is Verdict.NO_DECISION for each in after[:7]] == [True] * 5 + [False] * 2
 
 
+@pytest.mark.parametrize("seconds", [0.4, 1.2])
+def test_offload_sends_only_what_the_host_lacks_after_passing_over_windows(rigs, seconds):
+    def stall(device):
+        device.seconds += seconds * (2 < device.seconds < 2.015)
+
+    sound, _ = run(rigs("offload"), threshold=0)
+    late, _ = run(rigs("offload"), meddle=stall, threshold=0)
+    after = next(each for each in late if each.late_windows)
+    assert (after.link_bytes < 0.9 * sound[0].link_bytes) == (seconds < 0.64)
+    for each in late:
+        np.testing.assert_array_equal(each.outputs, sound[each.window].outputs)
+
+
+def test_a_recording_shows_where_frames_went_missing(rigs):
+    offload = rigs("offload")
+    companion = Companion(offload[0], Settings(Mode.RECORD))
+    with band.started(*offload, COUNTS) as device:
+        for _ in companion.converse(device):
+            device.link_is_up = not 1 < device.seconds < 1.1
+    gaps = [number for number, block in enumerate(companion.recorded) if block is None]
+    assert len(gaps) == 1
+    before = np.concatenate(companion.recorded[: gaps[0]])
+    np.testing.assert_array_equal(before, COUNTS[: len(before)])
+
+
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [

@@ -94,8 +94,8 @@ def deploy(files, output, scenario, gated=True, conditioning="sensor.toml", cut=
 
 
 @contextmanager
-def started(deployment, target, counts, **keywords):
+def started(deployment, target, counts):
     """A new run of the application on a prepared target."""
     with closing(target.open()) as port:
         server = Server(Link(port), target, deployment.record.digest, deployment.record.board)
-        yield ReplayedDevice(server, deployment, counts, **keywords)
+        yield ReplayedDevice(server, deployment, counts)
