@@ -8,8 +8,8 @@ import typer
 from liteemg.common.errors import InputError, LiteEmgError
 
 
-def run(summary: str, command_modules: list[str]) -> None:
-    """Run the commands of the named modules of this folder, each of which has an `app`."""
+def application(summary: str, command_modules: list[str]) -> typer.Typer:
+    """The commands of the named modules of this folder, each of which has an `app`."""
     app = typer.Typer(
         help=summary,
         add_completion=False,
@@ -19,8 +19,12 @@ def run(summary: str, command_modules: list[str]) -> None:
     )
     for name in command_modules:
         app.add_typer(import_module(f".{name}", __package__).app)
+    return app
+
+
+def run(summary: str, command_modules: list[str]) -> None:
     try:
-        app()
+        application(summary, command_modules)()
     except (LiteEmgError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_status", InputError.exit_status))
