@@ -106,7 +106,7 @@ def place(
         for walks_left in range(MOST_WALKS, 0, -1):
             saving: dict[int, float] = defaultdict(float)
             for index, wait in enumerate(waits(regions)):
-                if wait > 0 and regions[index] is not Region.SRAM:
+                if wait > 0 and sizes[index] and regions[index] is not Region.SRAM:
                     saving[bound.twins[index][0]] += wait / sizes[index]
             worth = [i for i in saving if saving[i] > least_saving and sizes[i] <= spare]
             worth.sort(key=saving.__getitem__, reverse=True)

@@ -8,11 +8,11 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from liteemg.codegen.encoding import real_values
 from liteemg.codegen.load import simplify
 from liteemg.codegen.lower import lower
 from liteemg.codegen.operators import supported_operators
 from liteemg.common.errors import InputError
-from liteemg.hil.evaluation import real_values
 from support.in_memory import compile_in_memory
 
 OPERATORS = [op for op in supported_operators() if "." not in op]
@@ -39,9 +39,7 @@ def collect_cases():
             del graph.output[1:], graph.node[0].output[1:], outputs[1:]
         if all(map(is_ordinary, inputs + outputs)):
             if graph.node[0].op_type == "Cast":  # every case has a NaN, which no integer holds
-                inputs, outputs = (
-                    [np.nan_to_num(x, posinf=0, neginf=0)] for (x,) in (inputs, outputs)
-                )
+                inputs, outputs = ([*map(finite, items)] for items in (inputs, outputs))
             case.data_sets = [(inputs, outputs)]
             opset = case.model.opset_import[0]
             opset.version = min(opset.version, NEWEST_COMPLETE_OPSET)
@@ -51,6 +49,10 @@ def collect_cases():
 
 def as_array(item):
     return numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else item
+
+
+def finite(array):
+    return np.nan_to_num(array, posinf=0, neginf=0)
 
 
 def is_ordinary(item):

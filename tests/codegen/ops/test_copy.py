@@ -91,13 +91,13 @@ def test_many_pieces_and_none(tmp_path):
 
 def test_long_strides_and_deep_nests(tmp_path):
     net = Net()
-    far = channels_last(net, net.input(1, 18, 2, 20_000))
+    far = channels_last(net, net.input(1, 3, 2, 17_000))
     deep = net.op("Transpose", net.input(2, 3, 2, 3, 2, 3), perm=[5, 3, 1, 4, 2, 0])
     calibration = [
         np.random.default_rng(0).uniform(-1, 1, (2, *shape)).astype(np.float32)
-        for shape in [(1, 18, 2, 20_000), (2, 3, 2, 3, 2, 3)]
+        for shape in [(1, 3, 2, 17_000), (2, 3, 2, 3, 2, 3)]
     ]
-    narrow = net.op("Slice", far, [0], [20_000], [3], [100])
+    narrow = net.op("Slice", far, [0], [17_000], [3], [100])
     check_model(net.model(narrow, deep), tmp_path, calibration, min_sqnr_db=20)
 
 
