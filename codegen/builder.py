@@ -13,7 +13,7 @@ import numpy as np
 
 from .encoding import FLOAT, Array, Encoding
 from .graph import ZERO, Operator, Value
-from .source import Source
+from .source import Node, Source
 
 MOST_GATHERED = 8  # Values in one copy, since every layer's call has room for as many
 
@@ -30,6 +30,7 @@ class Builder:
         self._first_numbers: dict[Value, int] = {}
         self._producers: dict[Value, Operator] = {}
         self._shared: set[Value] = set()
+        self._parted: set[tuple[Node, Value]] = set()  # an output of the node draws on the Value
         self._copies: dict[tuple[bytes, tuple[int, ...], bool], Value] = {}
 
     def view(self, name: str) -> Array:
@@ -42,6 +43,12 @@ class Builder:
         self._views[name] = view
         if self._readers[name] > 1:
             self._shared.update(self.holders(view))
+        if (node := self.source.producers.get(name)) and len(node.outputs) > 1:
+            # After a Tile or a Gather, each part of a Split can be all of the same Value.
+            for holder in self.holders(view):
+                if (node, holder) in self._parted:
+                    self._shared.add(holder)
+                self._parted.add((node, holder))
 
     def holders(self, view: Array) -> list[Value]:
         """The Values that a view draws on."""
@@ -127,8 +134,12 @@ class Builder:
 
     def copy(self, name: str, positions: Array, packed: bool = False) -> Value:
         """Gather an arrangement of an ONNX value into a new Value."""
-        self.view(name)
-        return self._gather(self._numbers(name, positions), Value(name, positions, packed))
+        view, value = self.view(name), Value(name, positions, packed)
+        dtype = self.source.dtypes[name]
+        if name in self.source.outputs and dtype.kind in "iu" and dtype.itemsize <= 2:
+            # The caller gets the file's own integers, even if their producer chose a coarser scale.
+            value.given = next((holder.given for holder in self.holders(view)), None)
+        return self._gather(self._numbers(name, positions), value)
 
     def requantise(self, name: str, positions: Array, encoding: Encoding) -> None:
         """From now on, hold an ONNX value in a Value of its own that has this encoding."""

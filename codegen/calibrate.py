@@ -1,13 +1,12 @@
 """Watch the float model on calibration data."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from liteemg.common.errors import InputError
 
-from .encoding import Array
+from .encoding import Array, file_values, real_values
 from .float_model import FloatModel
 from .graph import Graph, Value
 from .samples import Samples
@@ -42,35 +41,21 @@ def calibrate(source: Source, graph: Graph, samples: Samples) -> dict[Value, Obs
         inputs = [array[start : start + batch] for array in samples.inputs]
         found = dict(zip(source.inputs, inputs, strict=True))
         if model:
-            runs = map(model.run, zip(*as_file_types(graph, source, inputs), strict=True))
+            feeds = (_as_in_file(value, source, found[value.name]) for value in graph.inputs)
+            runs = map(model.run, zip(*feeds, strict=True))
             found.update(zip(names, map(np.stack, zip(*runs, strict=True)), strict=True))
         keep = kept[(kept >= start) & (kept < start + batch)] - start
         for value in values:
-            real = value.arrange(found[value.name]).astype(np.float32, copy=False)
-            if value.name not in source.inputs:
-                real = _dequantised(value, source, real)
+            held = found[value.name]
+            if value.given and value.name not in source.inputs:
+                held = real_values(held, value.given)
+            real = value.arrange(held).astype(np.float32, copy=False)
             parts[value].append(_observe(value, real, keep))
     return {value: _joined(parts.pop(value)) for value in values}
 
 
-def as_file_types(graph: Graph, source: Source, inputs: Sequence[Array]) -> list[Array]:
-    """Real inputs, as the integers that a file with quantised inputs takes."""
-    return [
-        value.given.quantise(real) + np.int16(_unsigned_offset(value, source))
-        if value.given and source.dtypes[value.name].itemsize == 1
-        else real
-        for value, real in zip(graph.inputs, inputs, strict=True)
-    ]
-
-
-def _unsigned_offset(value: Value, source: Source) -> int:
-    return 128 * (source.dtypes[value.name] == np.uint8)
-
-
-def _dequantised(value: Value, source: Source, held: Array) -> Array:
-    if value.given and source.dtypes[value.name] in (np.int8, np.uint8):
-        return value.given.dequantise(held - _unsigned_offset(value, source))
-    return held
+def _as_in_file(value: Value, source: Source, real: Array) -> Array:
+    return file_values(real, source.dtypes[value.name], value.given) if value.given else real
 
 
 def _observe(value: Value, real: Array, keep: Array) -> Observed:

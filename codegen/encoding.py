@@ -59,3 +59,24 @@ class Encoding:
 
 
 FLOAT = Encoding(FLOAT_BITS, np.array(1.0))
+
+
+def file_offset(dtype: np.dtype[Any], encoding: Encoding) -> int | None:
+    """What ONNX integers of this type exceed the stored ones by, or None if they are not those."""
+    if dtype.kind not in "iu" or 8 * dtype.itemsize != encoding.bits:
+        return None
+    return -encoding.limits[0] if dtype.kind == "u" else 0
+
+
+def real_values(held: Array, encoding: Encoding) -> Array:
+    """The real numbers that a value from onnxruntime stands for."""
+    offset = file_offset(held.dtype, encoding)
+    if offset is None:
+        return held.astype(np.float32, copy=False)
+    return encoding.dequantise(held.astype(np.int32) - offset)
+
+
+def file_values(real: Array, dtype: np.dtype[Any], encoding: Encoding) -> Array:
+    """Real numbers, as an ONNX value of this type holds them."""
+    offset = file_offset(dtype, encoding)
+    return real if offset is None else encoding.quantise(real) + np.int32(offset)

@@ -12,7 +12,7 @@ from .calibrate import Observed
 from .encoding import Encoding
 from .graph import Graph, Operator, Value
 from .options import Options
-from .ranges import choose_encoding, rounding_noise
+from .ranges import choose_encoding, noise_on_variation, rounding_noise
 
 POOR_NOISE = 10 ** (-22 / 10)  # a tensor that 8 bits leave this noisy gets 16, whatever it costs
 POOR_INPUT_NOISE = 10 ** (-28 / 10)  # a first layer is cheap, and its noise reaches all others
@@ -76,6 +76,8 @@ def propose_encodings(
         asked = any(_named(name, pattern) for name in family.names for pattern in options.wide)
         asked |= any(reader.needs_wide_input for reader in family.readers)
         poor = noise > (POOR_NOISE if family.producer else POOR_INPUT_NOISE)
+        if not family.producer:  # a converter's counts lie round the middle of its range
+            poor |= noise_on_variation(observed[root], proposed[root]) > POOR_NOISE
         asked |= not options.narrow_outputs and any(v in graph.outputs for v in family.members)
         if asked or poor:
             proposed[root] = encoding(family, 16)

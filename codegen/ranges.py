@@ -38,6 +38,12 @@ def rounding_noise(observed: Observed, encoding: Encoding) -> float:
     return float(np.mean(encoding.scale**2) / 12 / np.median(active)) if active.size else 0.0
 
 
+def noise_on_variation(observed: Observed, encoding: Encoding) -> float:
+    """The same, as a share of what differs between samples: an offset carries no information."""
+    variance = float(observed.kept.var(axis=0, dtype=np.float64).mean())
+    return float(np.mean(encoding.scale**2) / 12 / variance) if variance else 0.0
+
+
 def _channel_spread(observed: Observed) -> Array:
     """Each channel's range, relative to the others'.
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import onnx
@@ -15,7 +15,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from threadpoolctl import threadpool_limits
 
 from liteemg.codegen.build import Build
-from liteemg.codegen.encoding import Array, Encoding
+from liteemg.codegen.encoding import Array, file_offset, file_values, real_values
 from liteemg.codegen.float_model import FloatModel
 from liteemg.codegen.load import read_model
 from liteemg.codegen.program import Program
@@ -58,27 +58,6 @@ def first_of(samples: Samples, count: int | None) -> Samples:
 def quantise_inputs(program: Program, inputs: Sequence[Array]) -> list[Array]:
     pairs = zip(program.inputs, inputs, strict=True)
     return [program.encoding(port).quantise(real) for port, real in pairs]
-
-
-def file_offset(dtype: np.dtype[Any], encoding: Encoding) -> int | None:
-    """What ONNX integers of this type exceed the stored ones by, or None if they are not those."""
-    if dtype.kind not in "iu" or 8 * dtype.itemsize != encoding.bits:
-        return None
-    return -encoding.limits[0] if dtype.kind == "u" else 0
-
-
-def real_values(held: Array, encoding: Encoding) -> Array:
-    """The real numbers that a value from onnxruntime stands for."""
-    offset = file_offset(held.dtype, encoding)
-    if offset is None:
-        return held.astype(np.float32, copy=False)
-    return encoding.dequantise(held.astype(np.int32) - offset)
-
-
-def file_values(real: Array, dtype: np.dtype[Any], encoding: Encoding) -> Array:
-    """Real numbers, as an ONNX value of this type holds them."""
-    offset = file_offset(dtype, encoding)
-    return real if offset is None else encoding.quantise(real) + np.int32(offset)
 
 
 class FloatReference:

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from liteemg.codegen.build import Build
-from liteemg.codegen.encoding import FLOAT_BITS, Array, Encoding
+from liteemg.codegen.encoding import FLOAT_BITS, Array, Encoding, real_values
 from liteemg.codegen.graph import ZERO
 from liteemg.codegen.ops.conv_arithmetic import IntegerConvolution
 from liteemg.codegen.ops.conv_operator import Convolution
@@ -22,7 +22,7 @@ from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
 from . import metrics
-from .evaluation import FloatReference, open_case, pick, real_values
+from .evaluation import FloatReference, open_case, pick
 from .twin import Twin, scatter
 
 OPSET = 21  # the first with 16-bit QuantizeLinear

@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from liteemg.codegen.build import Build
-from liteemg.codegen.encoding import Array, Encoding
+from liteemg.codegen.encoding import Array, Encoding, file_values, real_values
 from liteemg.codegen.float_model import FloatModel
 from liteemg.codegen.graph import ZERO, Graph, Value
 from liteemg.codegen.load import load
@@ -16,8 +16,6 @@ from liteemg.codegen.lower import lower
 from liteemg.codegen.program import Program
 from liteemg.codegen.source import Source
 from liteemg.common.errors import InputError
-
-from .evaluation import file_values, real_values
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,8 @@ def choose_scaling(needs: Needs, least_shift: int) -> Scaling:
         each = np.maximum(fitting / gain, 1.0)
         return each if needs.per_channel else np.array(each.max())
 
-    shifts = range(least_shift, MOST_SHIFT + 1)
+    # The bias can be as large as the output before its shift, and 20-bit lanes must carry it.
+    shifts = range(least_shift, MOST_SHIFT + 1 - max(needs.output_bits - needs.input_bits, 0))
     choices = [Scaling(shift, coarsening=coarsening(2.0**-shift)) for shift in shifts]
     choices = [each for each in choices if each.shift >= CHEAP_CARRY_SHIFT or not drains(each)]
     if needs.input_bits == needs.output_bits == 8 and fitting @ needs.importance > 2.0**-MOST_SHIFT:

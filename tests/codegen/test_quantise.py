@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from liteemg.common.errors import InputError
-from support.checking import build_model
+from support.checking import build_model, check_model
 from support.models import Net
 
 
@@ -73,3 +74,48 @@ def test_a_float_model_needs_calibration(tmp_path):
     model, _ = two_layers(np.random.default_rng(0))
     with pytest.raises(InputError, match="pass --calibration"):
         build_model(model, tmp_path, calibrate=False)
+
+
+FILTERS = np.random.default_rng(0).normal(size=(4, 4, 3)) / 3.5
+
+
+def through(net, x, scale, zero):
+    scale = np.float32(scale)
+    return net.op("DequantizeLinear", net.op("QuantizeLinear", x, scale, zero), scale, zero)
+
+
+def test_counts_round_a_converters_midpoint_keep_their_detail(tmp_path):
+    net = Net()
+    model = net.model(net.op("Conv", net.op("Sub", net.input(1, 4, 20), 2048.0), FILTERS))
+    counts = np.random.default_rng(0).normal(2048, 10, (32, 1, 4, 20)).astype(np.float32)
+    check_model(model, tmp_path, [counts], targets=())
+
+
+@pytest.mark.parametrize("quantised", [False, True])
+def test_one_part_of_a_split_does_not_clamp_its_twin(tmp_path, quantised):
+    net = Net()
+    twice = net.op("Tile", net.op("Conv", net.input(1, 4, 20), FILTERS), [1, 2, 1])
+    one, other = net.op("Split", twice, outputs=2, axis=1, num_outputs=2)
+    clamped = through(net, one, 0.02, np.int8(-128)) if quantised else net.op("Relu", one)
+    check_model(net.model(clamped, other), tmp_path, targets=())
+
+
+def test_a_file_with_sixteen_bit_integers_is_calibrated_in_real_numbers(tmp_path):
+    net, scale, zero = Net(opset=21), np.float32(0.001), np.int16(0)
+    x = net.op("DequantizeLinear", net.input(1, 4, 20, dtype=TensorProto.INT16), scale, zero)
+    hidden = net.op("Conv", x, FILTERS)
+    last = net.op("Conv", through(net, hidden, scale, zero), FILTERS)
+    check_model(net.model(last, hidden), tmp_path, min_sqnr_db=50, targets=())
+
+
+def test_an_integer_output_has_the_files_scale(tmp_path):
+    net, scale = Net(opset=21), np.float32(0.001)
+    x = net.op("QuantizeLinear", net.op("Conv", net.input(1, 4, 20), FILTERS), scale, np.int16(0))
+    program = check_model(net.model(x), tmp_path).manifest.program
+    assert program.encoding(program.outputs[0]).scale == scale
+
+
+def test_a_bias_that_dwarfs_the_weights(tmp_path):
+    net = Net()
+    model = net.model(net.op("Conv", net.input(1, 4, 20), FILTERS, np.array([1e9, -1e9, 0, 1])))
+    check_model(model, tmp_path, min_sqnr_db=60)
