@@ -173,13 +173,12 @@ def _layer_rows(plan: Plan, steps: Steps) -> list[_LayerRow]:
 
 def _memory(plan: Plan) -> Memory:
     engine = engine_bytes(plan.bound, plan.allocation.schedule)
-    code = sum(function.assembly_bytes for function in set(plan.functions))
     resident_code = sum(function.assembly_bytes for function in plan.placement.resident_functions)
     return Memory(
         arena_bytes=plan.size(Region.SRAM),
         sram_bytes=plan.size(Region.SRAM) + resident_code + engine * plan.placement.resident_engine,
         psram_bytes=plan.size(Region.PSRAM),
-        flash_bytes=len(plan.blob) + engine + code,
+        flash_bytes=len(plan.blob) + plan.code_bytes,
     )
 
 

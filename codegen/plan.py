@@ -12,7 +12,7 @@ from .bind import Bound
 from .boards import Board
 from .functions import Function
 from .kernel import round_up
-from .options import Options
+from .options import MOST_SRAM_KB, Options
 from .packing import LINE_BYTES, pack
 from .placement import Placement, Room, fetch_ahead_bytes, place
 from .schedule import Schedule, Scheduler
@@ -65,6 +65,12 @@ class Plan:
     def constant_bytes(self) -> dict[Region, int]:
         return {each: sum(map(self.bound.payload_bytes, self._layers_in(each))) for each in Region}
 
+    @cached_property
+    def code_bytes(self) -> int:
+        """A bound on the kernels' assembly, the engine and its tables."""
+        kernels = sum(function.assembly_bytes for function in set(self.functions))
+        return kernels + engine_bytes(self.bound, self.allocation.schedule)
+
     def activations_start(self, region: Region) -> int:
         if region is Region.SRAM:
             return MARK_BYTES + self.constant_bytes[region]
@@ -95,27 +101,24 @@ def plan_memory(
         allocation, staged = _stage(bound, board, allocation, budget)
     chains = allocation.schedule.chains
     strips = {i: chain.fetches[i] for chain in chains for i in chain.layers}
-    ports = (*bound.program.inputs, *bound.program.outputs)
-    reserve = 1024 * options.psram_reserve_kb + sum(
-        bound.buffer_bytes(port.tensor) for port in ports
-    )
     room = Room(
         arena_bytes=allocation.size(Region.SRAM) + MARK_BYTES,
         sram_bytes=budget - allocation.size(Region.SRAM),
-        psram_bytes=board.psram_bytes - allocation.size(Region.PSRAM) - reserve,
+        psram_bytes=_psram_room(bound, board, options) - allocation.size(Region.PSRAM),
         engine_bytes=engine_bytes(bound, allocation.schedule),
     )
     placement = place(bound, functions, strips, board, room, options)
     staged = frozenset(index for index in staged if placement.regions[index] is not Region.SRAM)
     plan = Plan(bound, functions, board, options, allocation, staged, placement)
-    room_bytes = board.flash_bytes - 1024 * options.flash_reserve_kb
+    room_bytes = board.flash_bytes - 1024 * options.flash_reserve_kb - plan.code_bytes
     if plan.constant_bytes[Region.PSRAM] and (
         options.weight_bits == 7 or len(plan.blob) > room_bytes
     ):
         plan = replace(plan, packed=True)
     if len(plan.blob) > room_bytes:
         raise InputError(
-            f"the weights take {len(plan.blob) // 1024:,} KB of flash; board {board.name} has "
+            f"the weights take {len(plan.blob) // 1024:,} KB of flash, and the code "
+            f"{plan.code_bytes // 1024:,} KB; board {board.name} has "
             f"{board.flash_bytes // 1024:,} KB, of which {options.flash_reserve_kb:,} KB are "
             "reserved for the application; choose a larger board or a smaller --flash-reserve"
         )
@@ -131,34 +134,51 @@ def engine_bytes(bound: Bound, schedule: Schedule) -> int:
     return ENGINE_CODE_BYTES + len(bound.kernels) * (56 + 4 * inputs) + steps * (40 + 4 * inputs)
 
 
+def _psram_room(bound: Bound, board: Board, options: Options) -> int:
+    """What is left beside the application's reserve and the caller's inputs and outputs."""
+    ports = (*bound.program.inputs, *bound.program.outputs)
+    callers = sum(bound.buffer_bytes(port.tensor) for port in ports)
+    return max(board.psram_bytes - 1024 * options.psram_reserve_kb - callers, 0)
+
+
 def _fit(bound: Bound, board: Board, options: Options, budget: int) -> Allocation:
     """Keep every activation in SRAM if any schedule can; otherwise move the largest to PSRAM."""
     sizes = {tensor: bound.buffer_bytes(tensor) for tensor in bound.activations}
     lasting = {tensor: bound.buffer_bytes(tensor) for tensor in bound.lasting}
+    psram_room, lasting_bytes = _psram_room(bound, board, options), sum(lasting.values())
     # A stream's tensors are mostly at rest, so they do not crowd out the others.
-    outside = set(lasting) if board.psram_bytes and sum(lasting.values()) > budget / 2 else set()
+    outside = set(lasting) if budget / 2 < lasting_bytes <= psram_room else set()
     sizes.update(lasting)
-    spill_above = inf
+    spill_above, least_sram_bytes = inf, inf
     while True:
         spilled = frozenset(outside | {tensor for tensor in sizes if sizes[tensor] > spill_above})
         scheduler = Scheduler(bound, board, options.cores, spilled)
         allocation = _best_value(bound, scheduler, budget, options.frugal)
-        if allocation.size(Region.PSRAM) > board.psram_bytes:
-            needed = allocation.size(Region.PSRAM) / 2**20
-            raise InputError(
-                f"the activations that do not fit in SRAM take {needed:.1f} MB, which is more "
-                f"PSRAM than board {board.name} has; use a smaller input or a narrower model"
-            )
-        if allocation.size(Region.SRAM) <= budget:
+        sram_bytes, psram_bytes = allocation.size(Region.SRAM), allocation.size(Region.PSRAM)
+        if psram_bytes > psram_room:
+            raise _too_little_sram(least_sram_bytes, board, options, psram_is_full=True)
+        if sram_bytes <= budget:
             return allocation
-        if not board.psram_bytes or len(spilled) == len(sizes):
-            beside = MARK_BYTES + options.sram_taken_bytes
-            needed = ceil((allocation.size(Region.SRAM) + beside) / 1024)
-            raise InputError(
-                f"the model needs {needed} KB of SRAM on board {board.name}, and the budget is "
-                f"{(budget + beside) / 1024:g} KB; pass --sram {needed} or more"
-            )
+        least_sram_bytes = min(least_sram_bytes, sram_bytes)
+        if len(spilled) == len(sizes):
+            raise _too_little_sram(least_sram_bytes, board, options, psram_is_full=False)
         spill_above = 0.7 * max(size for tensor, size in sizes.items() if tensor not in spilled)
+
+
+def _too_little_sram(
+    least_bytes: float, board: Board, options: Options, psram_is_full: bool
+) -> InputError:
+    needed = ceil((least_bytes + MARK_BYTES + options.sram_taken_bytes) / 1024)
+    budget = (options.sram_bytes + options.sram_taken_bytes) / 1024
+    cause = f"the model needs {needed} KB of SRAM on board {board.name}"
+    cure = f"pass --sram {needed} or more"
+    if needed > MOST_SRAM_KB:
+        cure = f"the chip can spare {MOST_SRAM_KB}, so use a smaller input or a narrower model"
+    if psram_is_full:
+        cure += ", or make room in PSRAM with " + (
+            "a smaller --psram-reserve" if board.psram_bytes else "a --board that has some"
+        )
+    return InputError(f"{cause}, and the budget is {budget:g} KB; {cure}")
 
 
 def _best_value(bound: Bound, scheduler: Scheduler, budget: int, frugal: bool) -> Allocation:

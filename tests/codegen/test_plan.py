@@ -108,3 +108,29 @@ def test_the_linker_uses_no_more_sram_than_the_plan_says(tmp_path, cores):
     internal = [s for s in ours if s["st_value"] >> 24 in (0x3F, 0x40)]
     memory = build.manifest.memory
     assert 0 < sum(s["st_size"] for s in internal) <= memory.sram_bytes - memory.arena_bytes
+
+
+def test_activations_leave_the_reserve_of_psram(tmp_path):
+    model, options = residual_network(1), {"sram_kb": 6, "psram_reserve_kb": 8192 - 20}
+    with pytest.raises(InputError, match=r"pass --sram \d+ or more, or .* --psram-reserve"):
+        build_model(model, tmp_path, **options)
+    options["sram_kb"] = least_kilobytes(model, tmp_path, psram_reserve_kb=8192 - 20)
+    assert build_model(model, tmp_path, **options)[0].manifest.memory.psram_bytes <= 20 * 1024
+
+
+def test_the_table_of_steps_counts_against_the_flash(tmp_path):
+    model = residual_network(1, rows=400)
+    options = {"board": NO_PSRAM, "weight_bits": 8}
+    build, _ = build_model(model, tmp_path, **options)
+    left_kb = build.manifest.memory.flash_bytes // 1024 - 1
+    assert left_kb * 1024 > (build.source_folder / "model_weights.bin").stat().st_size
+    with pytest.raises(InputError, match="KB of flash, and the code"):
+        build_model(model, tmp_path, flash_reserve_kb=8192 - left_kb, **options)
+
+
+def test_a_refusal_never_asks_for_more_sram_than_the_chip_has(tmp_path):
+    net = Net()
+    model = net.model(net.op("Softmax", net.op("Tanh", net.input(1, 200, 2000)), axis=1))
+    samples = [np.ones((1, 1, 200, 2000), np.float32)]
+    with pytest.raises(InputError, match=r"can spare 320, so use a smaller input.*--board"):
+        build_model(model, tmp_path, samples, board=NO_PSRAM)
