@@ -1,5 +1,6 @@
 """`liteemg compile`."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -98,7 +99,8 @@ def _print_project(folder: Path) -> None:
     from liteemg.codegen.project import PROJECT, unmerged_files
 
     if (folder / PROJECT).is_dir():
-        print(f"`pio run --project-dir {folder / PROJECT} --target upload` makes firmware of it.")
+        project = shlex.quote((folder / PROJECT).as_posix())
+        print(f"`pio run --project-dir {project} --target upload` makes firmware of it.")
     for path in unmerged_files(folder):
         print(f"note: your edits of {path.stem} are kept; merge {path} into it, and delete that")
 

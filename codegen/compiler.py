@@ -20,7 +20,7 @@ from .project import write_example_project
 from .quantise import quantise
 from .samples import Samples, load_samples
 from .source import Source
-from .storage import check_destination, remove_deployment, save_build
+from .storage import check_destination, remove_deployment, save_build, writing
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,16 @@ def compile_model(
     `calibration` is an .npz or .npy file of typical inputs; a quantised model needs none.
     Raises InputError, and leaves an earlier build as it was, if the model cannot be compiled.
     """
-    check_destination(output, [model, calibration] if calibration else [model])
+    given = [model, calibration] if calibration else [model]
+    check_destination(output, given)
     original = read_model(model)
     source = simplify(original)
     samples = load_samples(calibration, input_shapes(source)) if calibration else None
     compiled = run_passes(original, source, samples, options or Options())
-    remove_deployment(output)
-    build = compiled.save(output)
-    write_example_project(output, build)
+    with writing(output, given):
+        build = compiled.save(output)
+        remove_deployment(output)
+        write_example_project(output, build)
     return build
 
 

@@ -20,11 +20,11 @@ from .emit_application import Parts, application_memory, emit_application
 from .load import simplify
 from .model_file import ModelFile
 from .options import Options
-from .partition import Tokens, device_half, find_cut, find_tokens, host_half
+from .partition import Tokens, device_half, find_cut, find_tokens, host_half, require_real_ports
 from .project import content_hash, write_application_project, write_example_project
 from .samples import load_samples
 from .scenarios import Mode, Setup
-from .storage import DEPLOYMENT, check_destination, remove_build, remove_deployment
+from .storage import DEPLOYMENT, check_destination, remove_build, remove_deployment, writing
 from .windows import load_gate_samples
 
 _MOST_NAME_LETTERS = 35  # so that the gate's name is within the limit too
@@ -39,9 +39,12 @@ def deploy_model(
 ) -> Deployment:
     """As `compile_model`, with what `setup` adds. All of it shares the budgets of `options`."""
     options, setup, notes = options or Options(), setup or Setup(), list[str]()
-    given = (model, calibration, setup.gate, setup.gate_calibration, setup.conditioning)
-    check_destination(output, [path for path in given if path], deploying=True)
+    paths = (model, calibration, setup.gate, setup.gate_calibration, setup.conditioning)
+    given = [path for path in paths if path]
+    check_destination(output, given, deploying=True)
     whole = ModelFile.read(model)
+    if setup.scenario is not Mode.EDGE:
+        require_real_ports(whole.original)
     gate_file = ModelFile.read(setup.gate) if setup.gate else None
     application = describe_application(whole, gate_file, setup.conditioning, options.hop)
     if not application:
@@ -60,7 +63,8 @@ def deploy_model(
         if not tokens and setup.cut:
             raise InputError(f"the layers round {cut!r} are fused; name another --cut")
         parts, cut = replace(parts, model=compiled, tokens=tokens), cut if tokens else None
-    return _save(output, parts, whole, cut, notes)
+    with writing(output, given, deploying=True):
+        return _save(output, parts, whole, cut, notes)
 
 
 def _compile_gate(
@@ -135,7 +139,7 @@ def _what_is_left(options: Options, taken: Memory, parts: Parts) -> Options:
 def _save(
     folder: Path, parts: Parts, whole: ModelFile, cut: str | None, notes: list[str]
 ) -> Deployment:
-    digests = [compiled and compiled.manifest.digest for compiled in (parts.model, parts.gate)]
+    digests = [each.manifest.digest if each else None for each in (parts.model, parts.gate)]
     host: dict[str, onnx.ModelProto] = {}
     if parts.scenario is not Mode.EDGE:
         host["whole.onnx" if cut else "host.onnx"] = whole.original

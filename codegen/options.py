@@ -2,11 +2,20 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
 
 from liteemg.common.errors import InputError
 
 DEFAULT_SRAM_KB, MOST_SRAM_KB = 250, 320
 RANGE_METHODS = ("robust", "minmax")
+# NAME.h goes on the include path, where it would hide a header of C or ESP-IDF.
+_SYSTEM_NAMES = (
+    "assert|complex|ctype|errno|fcntl|features|fenv|float|inttypes|limits|locale|math|pthread|"
+    "sched|setjmp|signal|std(align|arg|atomic|bool|def|int|io|lib)|strings?|time|unistd|wchar"
+)
+_OWN_NAMES = "hil|liteemg_app_config|main"  # a prefix, a generated header and a component
 
 
 @dataclass(frozen=True)
@@ -32,8 +41,11 @@ class Options:
                 f"the name {self.name!r} is no C identifier; "
                 "use up to 40 letters, digits and underscores, and start with a letter"
             )
-        if self.name.lower() == "liteemg":
-            raise InputError("the name 'liteemg' belongs to the shared header; choose another")
+        if re.fullmatch(_taken_names(), self.name, re.IGNORECASE):
+            raise InputError(
+                f"the name {self.name!r} would collide with a part of C or of the firmware; "
+                f"choose another, such as {self.name}_net"
+            )
         if self.cores not in (1, 2):
             raise InputError(f"the ESP32-S3 has two cores; ask for 1 or 2, not {self.cores}")
         if self.sram_kb is not None and not 0 < self.sram_kb <= MOST_SRAM_KB:
@@ -54,3 +66,9 @@ class Options:
     @property
     def frugal(self) -> bool:
         return self.sram_kb is None
+
+
+@cache
+def _taken_names() -> str:
+    headers = Path(str(files("liteemg.firmware"))).rglob("*.h")
+    return "|".join([_SYSTEM_NAMES, _OWN_NAMES, *(header.stem for header in headers)])

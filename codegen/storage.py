@@ -1,15 +1,17 @@
 """Write a build folder, and read one back."""
 
 import json
-from collections.abc import Iterable, Mapping
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, get_args, get_type_hints
 from zipfile import BadZipFile
 
 import numpy as np
 import onnx
+from filelock import FileLock
 
 from liteemg.common.errors import InputError
 
@@ -26,12 +28,33 @@ ARRAYS = "program.npz"
 DEPLOYMENT = "deployment.json"
 LIBRARY = (MANIFEST, ARRAYS, "model.onnx", "src")
 DEPLOYED = (DEPLOYMENT, "app", "gate", "host.onnx", "whole.onnx", "tokens.npz")
+# A build is written under the first name, renamed to the second once it is whole, and moved out.
+_WRITING, _WRITTEN = ".liteemg-writing", ".liteemg-written"
+_LOCK = ".liteemg-lock"
+
+
+@contextmanager
+def writing(folder: Path, given: list[Path], deploying: bool = False) -> Iterator[None]:
+    """Have a destination to oneself. It is checked again, since it may have changed meanwhile."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / _LOCK):
+        for each in (folder, folder / "gate"):
+            _move_out(each)  # what a compile that was killed had written
+        _require_replaceable(folder, given, deploying)
+        yield
 
 
 def check_destination(folder: Path, given: list[Path], deploying: bool = False) -> None:
     """Refuse a folder in which a build would replace something that is not an earlier build."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; name a folder for the build")
+    if any((folder / name).exists() for name in (_LOCK, _WRITTEN, DEPLOYMENT, ARRAYS)):
+        with writing(folder, given, deploying):
+            return
+    _require_replaceable(folder, given, deploying)
+
+
+def _require_replaceable(folder: Path, given: list[Path], deploying: bool) -> None:
     library, deployed = ([folder / name for name in names] for names in (LIBRARY, DEPLOYED))
     ours = library + deployed * (deploying or is_deployment(folder))
     earlier = library * _is_build(folder) + deployed * is_deployment(folder)
@@ -55,26 +78,38 @@ def save_build(
         "sources": {name: content_hash(content) for name, content in sources.items()},
         "build": _plain(manifest, arrays),
     }
-    earlier = _generated_sources(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
-        new = Build(Path(scratch), manifest)
-        new.source_folder.mkdir()
+    build, new = Build(folder, manifest), Build(folder / _WRITING, manifest)
+    if earlier := _generated_sources(folder):
+        added = (build.source_folder / name for name in sources if name not in earlier)
+        if taken := next((path for path in added if path.exists()), None):
+            raise InputError(f"{taken} is your own, and would be replaced; move it or pass --name")
+    shutil.rmtree(new.folder, ignore_errors=True)
+    try:
+        new.source_folder.mkdir(parents=True)
         for name, content in sources.items():
             (new.source_folder / name).write_bytes(content)
         new.float_model.write_bytes(model.SerializeToString())
         np.savez(new.folder / ARRAYS, digest=manifest.digest, **arrays)
         (new.folder / MANIFEST).write_text(json.dumps(document), encoding="utf-8")
-
-        build = Build(folder, manifest)
-        build.source_folder.mkdir(exist_ok=True)
-        for name in (MANIFEST, ARRAYS, new.float_model.name):
-            (new.folder / name).replace(folder / name)
-        for name in sources:
-            (new.source_folder / name).replace(build.source_folder / name)
-        for name in set(earlier) - set(sources):
-            (build.source_folder / Path(name).name).unlink(missing_ok=True)
+        new.folder.rename(folder / _WRITTEN)
+    finally:
+        shutil.rmtree(new.folder, ignore_errors=True)
+    _move_out(folder)
     return build
+
+
+def _move_out(folder: Path) -> None:
+    """Put a written build in place. The manifest goes last, so this can be begun again."""
+    written = folder / _WRITTEN
+    if (written / MANIFEST).is_file():
+        for name in set(_generated_sources(folder)) - set(_generated_sources(written)):
+            (folder / "src" / Path(name).name).unlink(missing_ok=True)
+        (folder / "src").mkdir(exist_ok=True)
+        paths = [path for path in written.rglob("*") if path.is_file()]
+        for path in sorted(paths, key=lambda path: path.name == MANIFEST):
+            path.replace(folder / path.relative_to(written))
+    if written.is_dir():
+        shutil.rmtree(written)
 
 
 def is_deployment(folder: Path) -> bool:
@@ -94,7 +129,7 @@ def remove_deployment(folder: Path) -> None:
     if is_deployment(folder):
         remove_build(folder / "gate")
         _remove(folder / "app", _generated_sources(folder, DEPLOYMENT))
-        _remove(folder, [name for name in DEPLOYED if (folder / name).is_file()])
+        _remove(folder, [name for name in reversed(DEPLOYED) if (folder / name).is_file()])
 
 
 def _remove(folder: Path, names: Iterable[str]) -> None:
@@ -106,6 +141,8 @@ def _remove(folder: Path, names: Iterable[str]) -> None:
 
 def load_build(folder: Path) -> Build:
     """Read a folder that `compile_model` wrote."""
+    if (folder / _WRITTEN / MANIFEST).is_file():
+        raise InputError(f"a compile into {folder} has not finished; wait, or compile again")
     if is_deployment(folder) and not (folder / MANIFEST).is_file():
         raise InputError(f"{folder} offloads its model; compile for another scenario")
     if not (folder / MANIFEST).is_file():

@@ -121,7 +121,6 @@ def compile_for_host(
 
 def _gather_sources(build: Build, folder: Path, port: str, guard_bytes: int) -> list[Path]:
     manifest = build.manifest
-    # With the build's own folder on the include path, a model named `string` would hide string.h.
     (folder / "model").mkdir()
     shutil.copy(build.source_folder / f"{manifest.name}.h", folder / "model")
     shutil.copy(build.source_folder / "liteemg.h", folder)

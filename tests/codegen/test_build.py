@@ -1,5 +1,8 @@
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -118,3 +121,49 @@ def test_a_newer_or_damaged_build_is_refused(files):
     with pytest.raises(InputError, match="damaged"):
         load_build(files[1])
     load_build(compile_model(*files).folder)
+
+
+@pytest.mark.parametrize("name", ["string", "Signal", "sdkconfig", "hil", "liteemg_app", "main"])
+def test_a_name_that_would_hide_a_header_is_refused(name):
+    with pytest.raises(InputError, match=f"collide.*such as {name}_net"):
+        Options(name)
+    assert Options(f"{name}_net").name
+
+
+def test_a_new_name_does_not_replace_the_users_source(files):
+    mine = compile_model(*files).source_folder / "other.c"
+    mine.write_text("mine")
+    with pytest.raises(InputError, match=r"other\.c is your own"):
+        compile_model(*files, Options("other"))
+    assert mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+@pytest.mark.parametrize("renames", [0, 1, 5, 12, 13])
+def test_compiling_again_mends_an_interruption(files, monkeypatch, earlier, renames):
+    model, folder, samples = files
+    expected = contents(compile_model(model, folder.with_name("clean"), samples).source_folder)
+    if earlier:
+        compile_model(*files, Options(cores=2))
+    calls, replace = count(), Path.replace
+
+    def interrupted(path, target):
+        if next(calls) == renames:
+            raise KeyboardInterrupt
+        return replace(path, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", interrupted)
+        compile_model(*files)
+    with pytest.raises(InputError, match="has not finished"):
+        load_build(folder)
+    assert contents(compile_model(*files).source_folder) == expected
+    assert not list(folder.glob(".liteemg-writ*"))
+
+
+def test_compiles_into_one_folder_take_turns(files):
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda number: compile_model(*files, Options(f"net{number}")), range(6)))
+    build = load_build(files[1])
+    (header,) = build.source_folder.glob("net?.h")
+    assert build.manifest.digest in header.read_text()

@@ -210,7 +210,7 @@ def test_a_large_input_lies_in_psram_and_two_cores_agree(tmp_path):
     image = net.op("Conv", narrow, np.random.default_rng(0).standard_normal((16, 16, 3, 3)))
     random = np.random.default_rng(1)
     inputs = [random.standard_normal((2, *shape)) for shape in [(1, 400_000), (1, 16, 24, 4)]]
-    build, path = build_model(net.model(part, image), tmp_path, inputs, cores=2, name="string")
+    build, path = build_model(net.model(part, image), tmp_path, inputs, cores=2)
     for target in TARGETS:
         report = verify(build, path, target)
         assert report.passed and report.io_psram_bytes >= 400_000 > report.io_sram_bytes > 1536
