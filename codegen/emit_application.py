@@ -76,7 +76,10 @@ def emit_application(parts: Parts, digest: str) -> dict[str, bytes]:
 
 
 def application_memory(parts: Parts, cut_size: int) -> Memory:
-    """Before the model is compiled, this takes its input and its tokens to be at their widest."""
+    """Before the model is compiled, this takes its input and its tokens to be at their widest.
+
+    In PSRAM it then leaves out the input, for which every plan keeps room.
+    """
     application = parts.application
     if not application:
         return Memory(0, 0, 0, 0)
@@ -90,7 +93,7 @@ def application_memory(parts: Parts, cut_size: int) -> Memory:
     for stage, compiled in zip(application.stages, (parts.model, parts.gate), strict=False):
         program = compiled and compiled.manifest.program
         bits = program.encoding(program.inputs[0]).bits if program else FLOAT_BITS
-        if compiled or parts.scenario is not Mode.OFFLOAD:
+        if compiled or not (parts.scenario is Mode.OFFLOAD or parts.board.psram_bytes):
             large += prod(stage.conditioning.window) * bits // 8 + 128
         table = polyphase(stage.conditioning.filter)
         small += (
