@@ -12,7 +12,7 @@ from .bind import Bound
 from .boards import Board
 from .functions import Function
 from .kernel import round_up
-from .options import MOST_SRAM_KB, Options
+from .options import DEFAULT_SRAM_KB, MOST_SRAM_KB, Options
 from .packing import LINE_BYTES, pack
 from .placement import Placement, Room, fetch_ahead_bytes, place
 from .schedule import Schedule, Scheduler
@@ -169,7 +169,7 @@ def _too_little_sram(
     least_bytes: float, board: Board, options: Options, psram_is_full: bool
 ) -> InputError:
     needed = ceil((least_bytes + MARK_BYTES + options.sram_taken_bytes) / 1024)
-    budget = (options.sram_bytes + options.sram_taken_bytes) / 1024
+    budget = options.sram_kb or DEFAULT_SRAM_KB
     cause = f"the model needs {needed} KB of SRAM on board {board.name}"
     cure = f"pass --sram {needed} or more"
     if needed > MOST_SRAM_KB:

@@ -20,6 +20,7 @@ LEAST_GAIN, MOST_GAIN = 132 / 2**MULTIPLIER_BITS, 127 / 128
 MOST_ROOM = 6
 CHEAP_CARRY_SHIFT = KEPT_BITS - 6  # from here up, one multiplication adds a carry
 MOST_SHIFT = 22
+MOST_SCALED_SHIFT = 15  # before a multiplier; any more, and the lanes could not carry the bias
 WIDE_WEIGHT_LIMIT = 8191
 WIDE_WEIGHT_TOTAL = 1 << 22  # times a 16-bit input, it leaves a 40-bit lane room for the bias
 DRAIN_CYCLES = 20
@@ -62,7 +63,7 @@ def by_multipliers(gains: Array, error_gain: float, least_shift: int) -> Scaling
     top = float(gains.max())
     spanning = ceil(log2(LEAST_GAIN / max(gains.min(), 2.0**-40)))
     balanced = round(log2(LEAST_GAIN * error_gain**0.5 / top) / 2)
-    shift = min(spanning, balanced, floor(log2(MOST_GAIN / top)))
+    shift = min(spanning, balanced, floor(log2(MOST_GAIN / top)), MOST_SCALED_SHIFT)
     if least_shift:
         shift = max(shift, min(CHEAP_CARRY_SHIFT, floor(log2(1 / 8 / top))))
     shift = max(shift, least_shift)

@@ -57,7 +57,7 @@ def _formula(
     if factor.size > 1 or epsilon.size > 1 or factor.item() <= 0 or epsilon.item() < 0:
         return None
 
-    symbols = {_origin(source, moment.name): X, root.output: (0, 0, int(2 * power), 0)}
+    symbols = {_signal(source, moment.name): X, root.output: (0, 0, int(2 * power), 0)}
     expected = {X_OVER_DEVIATION}
     if moment.mean:
         expected.add(MEAN_OVER_DEVIATION)
@@ -87,7 +87,7 @@ def _moment(source: Source, node: Node) -> Moment | None:
     axes, base = _mean_axes(source, node), _squared(source, node.inputs[0])
     if not axes or not base:
         return None
-    difference = source.made_by(base, "Sub")
+    difference = None if source.rectified(base) else source.made_by(base, "Sub")
     centred = difference and _about(source, difference.inputs[0], difference.inputs[1], axes)
     return centred or Moment(base, axes, None)
 
@@ -97,7 +97,7 @@ def _about(source: Source, name: str, mean: str, axes: tuple[int, ...]) -> Momen
     node = source.made_by(mean, "ReduceMean", "GlobalAveragePool")
     if not node or _mean_axes(source, node) != axes:
         return None
-    same = _origin(source, node.inputs[0]) == _origin(source, name)
+    same = _signal(source, node.inputs[0]) == _signal(source, name)
     return Moment(node.inputs[0], axes, node.output) if same else None
 
 
@@ -116,7 +116,7 @@ def _squared(source: Source, name: str) -> str | None:
     node = source.made_by(name, "Mul", "Pow")
     if node is None:
         return None
-    first, second = (_origin(source, operand) for operand in node.inputs)
+    first, second = (_signal(source, operand) for operand in node.inputs)
     square = first == second if node.op == "Mul" else source.scalar(node.inputs[1]) == 2
     return node.inputs[0] if square else None
 
@@ -124,6 +124,15 @@ def _squared(source: Source, name: str) -> str | None:
 def _origin(source: Source, name: str) -> str:
     """The value before any QDQ pair."""
     while node := source.made_by(name, "QuantizeLinear", "DequantizeLinear"):
+        name = node.inputs[0]
+    return name
+
+
+def _signal(source: Source, name: str) -> str:
+    """Likewise, but for a pair that may stand for a ReLU, its integers."""
+    while node := source.made_by(name, "QuantizeLinear", "DequantizeLinear"):
+        if source.rectified(name):
+            return node.inputs[0]
         name = node.inputs[0]
     return name
 
@@ -145,7 +154,9 @@ def _expand(
 ) -> Polynomial | None:
     if name in source.constants:
         return {ONE: source.constants[name].astype(np.float64)}
-    if symbol := symbols.get(_origin(source, name)):
+    if symbols.get(_signal(source, name)) == X:
+        return {X: np.ones(())}
+    if (symbol := symbols.get(_origin(source, name))) and symbol != X:
         return {symbol: np.ones(())}
     node = source.made_by(name, *ARITHMETIC)
     if not node or not depth:

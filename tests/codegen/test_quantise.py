@@ -119,3 +119,21 @@ def test_a_bias_that_dwarfs_the_weights(tmp_path):
     net = Net()
     model = net.model(net.op("Conv", net.input(1, 4, 20), FILTERS, np.array([1e9, -1e9, 0, 1])))
     check_model(model, tmp_path, min_sqnr_db=60)
+
+
+def test_a_bias_that_dwarfs_quantised_weights(tmp_path):
+    net, zero = Net(), np.int8(0)
+    weights = net.op("DequantizeLinear", (FILTERS * 100).astype(np.int8), np.float32(1e-20), zero)
+    x = net.op("Conv", through(net, net.input(1, 4, 20), 0.03, zero), weights, np.ones(4))
+    check_model(net.model(through(net, x, 0.03, zero)), tmp_path, calibrate=False)
+
+
+@pytest.mark.parametrize("rectified", ["square", "numerator"])
+def test_a_pair_that_hides_a_relu_is_not_fused_into_a_norm(tmp_path, rectified):
+    net = Net()
+    x = net.input(1, 4, 20)
+    positive = through(net, x, 0.02, np.int8(-128))
+    above, below = (x, positive) if rectified == "square" else (positive, x)
+    power = net.op("ReduceMean", net.op("Pow", below, 2.0), [-1])
+    model = net.model(net.op("Div", above, net.op("Sqrt", net.op("Add", power, 0.1))))
+    check_model(model, tmp_path, targets=())
