@@ -23,4 +23,4 @@ def pack(data: bytes) -> bytes:
     )
     used = ~narrow[:, None] | (np.arange(LINE_BYTES) < PACKED_LINE_BYTES)
     flags = np.packbits(narrow, bitorder="little").tobytes()
-    return flags.ljust(round_up(len(flags)), b"\0") + stored[used].tobytes()
+    return flags.ljust(round_up(len(flags)), b"\0") + bytes(stored[used])
