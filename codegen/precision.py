@@ -49,9 +49,12 @@ def choose_weight_bits(graph: Graph, options: Options) -> int:
 
 
 def propose_encodings(
-    graph: Graph, observed: Mapping[Value, Observed], options: Options
+    graph: Graph, observed: Mapping[Value, Observed], options: Options, tolerance: float = 1.0
 ) -> dict[Value, Encoding]:
-    """An encoding for each value that is given one or was calibrated. Its producer may alter it."""
+    """An encoding for each value that is given one or was calibrated. Its producer may alter it.
+
+    `tolerance` scales the noise at which a tensor gets 16 bits.
+    """
     families = _families(graph)
     names = {name for family in families for name in family.names}
     for pattern in options.wide:
@@ -75,7 +78,7 @@ def propose_encodings(
         noise = rounding_noise(observed[root], proposed[root])
         asked = any(_named(name, pattern) for name in family.names for pattern in options.wide)
         asked |= any(reader.needs_wide_input for reader in family.readers)
-        poor = noise > (POOR_NOISE if family.producer else POOR_INPUT_NOISE)
+        poor = noise > tolerance * (POOR_NOISE if family.producer else POOR_INPUT_NOISE)
         if not family.producer:  # a converter's counts lie round the middle of its range
             poor |= noise_on_variation(observed[root], proposed[root]) > POOR_NOISE
         asked |= not options.narrow_outputs and any(v in graph.outputs for v in family.members)
@@ -98,6 +101,14 @@ def propose_encodings(
         each = (choose_encoding(observed[root], 16, False, options.ranges) for root in roots)
         proposed.update(dict.fromkeys(roots, max(each, key=lambda found: float(found.scale))))
     return proposed
+
+
+def widening_cycles(
+    graph: Graph, before: Mapping[Value, Encoding], after: Mapping[Value, Encoding]
+) -> float:
+    """Roughly what the tensors that have more bits `after` add to a run."""
+    widened = {value for value, encoding in after.items() if encoding.bits > before[value].bits}
+    return sum(each.widening_cycles for each in _families(graph) if each.members[0] in widened)
 
 
 def _named(name: str, pattern: str) -> bool:

@@ -14,85 +14,108 @@ from .calibrate import Observed
 from .encoding import Array, Encoding
 from .graph import Graph, Operand, Operator, Value
 from .options import Options
-from .precision import choose_weight_bits, propose_encodings
+from .precision import choose_weight_bits, propose_encodings, widening_cycles
 from .program import Arithmetic, Layer, Port, Program, Tensor
 from .source import Source
 
 RUINED_DB = 3.0
 DAMAGED_DB = 10.0
+GOOD_ENOUGH_DB = 20.0
+# Below that, tensors get 16 bits at these fractions of the usual noise, if it pays and is cheap.
+STRICTER_TOLERANCES = (1 / 16, 0.0)
+WORTH_WIDENING_DB = 3.0
+MOST_WIDENING_CYCLES = 1_200_000
 BATCH_ELEMENTS = 2_000_000
 
 
 def quantise(
     source: Source, graph: Graph, observed: Mapping[Value, Observed], options: Options
 ) -> Program:
-    proposed = propose_encodings(graph, observed, options)
     weight_bits = choose_weight_bits(graph, options)
-    count = len(observed[graph.inputs[0]].kept) if observed else 0
-    last_reader = {value: operator for operator in graph.operators for value in operator.inputs}
-    indices: dict[Value, int] = {}
-    operands: dict[Value, Operand] = {}
-    tensors: list[Tensor] = []
-    layers: list[Layer] = []
-    sqnr_db: dict[Value, float] = {}
-    quantised: dict[Hashable, tuple[Arithmetic, Encoding]] = {}
+    for operator in graph.operators:
+        operator.use_weight_bits(weight_bits)
+    best = first = _Attempt(graph, observed, propose_encodings(graph, observed, options))
+    for tolerance in STRICTER_TOLERANCES:
+        if best.output_db >= GOOD_ENOUGH_DB:
+            break
+        proposed = propose_encodings(graph, observed, options, tolerance)
+        if 0 < widening_cycles(graph, first.proposed, proposed) <= MOST_WIDENING_CYCLES:
+            wider = _Attempt(graph, observed, proposed)
+            best = wider if wider.output_db > best.output_db + WORTH_WIDENING_DB else best
+    _refuse_if_ruined(graph, best.sqnr_db)
 
-    def define(value: Value, encoding: Encoding, stored: Array | None = None) -> None:
-        constant = None
+    def ports(values: list[Value]) -> tuple[Port, ...]:
+        return tuple(Port(v.name, source.shapes[v.name], best.indices[v]) for v in values)
+
+    tensors, layers = tuple(best.tensors), tuple(best.layers)
+    return Program(tensors, layers, ports(graph.inputs), ports(graph.outputs))
+
+
+class _Attempt:
+    """The whole graph, quantised from one choice of encodings."""
+
+    def __init__(
+        self, graph: Graph, observed: Mapping[Value, Observed], proposed: Mapping[Value, Encoding]
+    ) -> None:
+        self._observed, self.proposed = observed, proposed
+        self._count = len(observed[graph.inputs[0]].kept) if observed else 0
+        self._operands: dict[Value, Operand] = {}
+        self._quantised: dict[Hashable, tuple[Arithmetic, Encoding]] = {}
+        self.indices: dict[Value, int] = {}
+        self.tensors: list[Tensor] = []
+        self.layers: list[Layer] = []
+        self.sqnr_db: dict[Value, float] = {}
+
+        last_reader = {value: each for each in graph.operators for value in each.inputs}
+        for value in graph.inputs:
+            if value in last_reader and value not in proposed:
+                raise _needs_calibration(value)
+            self._define(value, proposed.get(value) or Encoding.spanning(-1, 1, 8))
+        for operator in graph.operators:
+            self._add(operator)
+            for value in set(operator.inputs):
+                if last_reader[value] is operator:
+                    del self._operands[value]
+        self.output_db = min(self.sqnr_db.get(value, np.inf) for value in graph.outputs)
+
+    def _define(self, value: Value, encoding: Encoding, stored: Array | None = None) -> None:
+        constant, shape = None, (self._count, *value.shape)
         if value.constant is not None:
             constant = encoding.quantise(value.constant)
-            real, stored = (
-                np.broadcast_to(a, (count, *a.shape)) for a in (value.constant, constant)
-            )
+            real, stored = np.broadcast_to(value.constant, shape), np.broadcast_to(constant, shape)
         else:
-            real = observed[value].kept if observed else np.empty((0, *value.shape), np.float32)
-        operands[value] = Operand(
-            encoding, encoding.quantise(real) if stored is None else stored, real
-        )
-        indices[value] = len(tensors)
-        tensors.append(Tensor(value.name, value.shape, encoding, value.packed, constant))
+            real = self._observed[value].kept if self._count else np.empty(shape, np.float32)
+        stored = encoding.quantise(real) if stored is None else stored
+        self._operands[value] = Operand(encoding, stored, real)
+        self.indices[value] = len(self.tensors)
+        self.tensors.append(Tensor(value.name, value.shape, encoding, value.packed, constant))
 
-    for value in graph.inputs:
-        if value in last_reader and value not in proposed:
-            raise _needs_calibration(value)
-        define(value, proposed.get(value) or Encoding.spanning(-1, 1, 8))
-    for operator in graph.operators:
+    def _add(self, operator: Operator) -> None:
+        output = operator.output
         for value in operator.inputs:
-            if value not in indices:
-                define(value, value.given or _constant_encoding(value))
-        operator.use_weight_bits(weight_bits)
-        inputs = [operands[value] for value in operator.inputs]
-        wanted = _output_encoding(operator, inputs, proposed)
+            if value not in self.indices:
+                self._define(value, value.given or _constant_encoding(value))
+        inputs = [self._operands[value] for value in operator.inputs]
+        wanted = _output_encoding(operator, inputs, self.proposed)
         # The steps of an unrolled layer share the first one's rounding, and so its bytes.
         encodings = (wanted, *(each.encoding for each in inputs))
         numbers = tuple((each.bits, each.scale.tobytes(), each.zero) for each in encodings)
-        key = (operator.signature() if operator.output.role else operator, numbers)
-        if key not in quantised:
-            quantised[key] = operator.quantise(inputs, wanted)
-        arithmetic, encoding = quantised[key]
-        stored = None
-        if count:
-            step = max(
-                BATCH_ELEMENTS // max(v.shape.size for v in (operator.output, *operator.inputs)), 1
-            )
-            batches = (
-                [each.stored[i : i + step] for each in inputs] for i in range(0, count, step)
-            )
-            stored = np.concatenate([arithmetic.reference(*batch) for batch in batches])
-        define(operator.output, encoding, stored)
-        if count:
-            sqnr_db[operator.output] = _typical_sqnr_db(operands[operator.output])
-        read = tuple(indices[value] for value in operator.inputs)
-        layers.append(Layer(operator.name, arithmetic, read, indices[operator.output]))
-        for value in set(operator.inputs):
-            if last_reader[value] is operator:
-                del operands[value]
-    _refuse_if_ruined(graph, sqnr_db)
+        key = (operator.signature() if output.role else operator, numbers)
+        if key not in self._quantised:
+            self._quantised[key] = operator.quantise(inputs, wanted)
+        arithmetic, encoding = self._quantised[key]
 
-    def ports(values: list[Value]) -> tuple[Port, ...]:
-        return tuple(Port(v.name, source.shapes[v.name], indices[v]) for v in values)
-
-    return Program(tuple(tensors), tuple(layers), ports(graph.inputs), ports(graph.outputs))
+        largest = max(value.shape.size for value in (output, *operator.inputs))
+        step = max(BATCH_ELEMENTS // largest, 1)
+        results = [
+            arithmetic.reference(*(each.stored[start : start + step] for each in inputs))
+            for start in range(0, self._count, step)
+        ]
+        self._define(output, encoding, np.concatenate(results) if results else None)
+        if results:
+            self.sqnr_db[output] = _typical_sqnr_db(self._operands[output])
+        read = tuple(self.indices[value] for value in operator.inputs)
+        self.layers.append(Layer(operator.name, arithmetic, read, self.indices[output]))
 
 
 def _output_encoding(

@@ -3,7 +3,7 @@ import pytest
 from onnx import TensorProto
 
 from liteemg.common.errors import InputError
-from support.checking import build_model, check_model
+from support.checking import build_model, check_model, check_model
 from support.models import Net
 
 
@@ -59,6 +59,14 @@ def test_wide_tensors_are_chosen_by_name(tmp_path):
     assert everything > 60
     with pytest.raises(InputError, match="no layer or tensor is named 'rleu1'"):
         build_model(model, tmp_path, [x], wide=("rleu1",))
+
+
+def test_a_small_model_that_eight_bits_would_spoil_gets_sixteen(tmp_path):
+    net = Net()
+    nearly_equal = np.array([[1.0, 1.0], [0.0, 0.01]])
+    x = net.op("Relu", net.op("MatMul", net.input(1, 5000, 2), nearly_equal))
+    difference = net.op("MatMul", x, np.array([[-1.0], [1.0]]))
+    check_model(net.model(difference), tmp_path, min_sqnr_db=30, targets=("host",))
 
 
 def test_a_ruined_model_is_refused_and_the_layer_named(tmp_path):
