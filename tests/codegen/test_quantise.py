@@ -3,7 +3,7 @@ import pytest
 from onnx import TensorProto
 
 from liteemg.common.errors import InputError
-from support.checking import build_model, check_model, check_model
+from support.checking import build_model, check_model
 from support.models import Net
 
 
