@@ -216,6 +216,7 @@ def port_server(firmware):
         thread.join()
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:serial.rfc2217")
 def test_a_board_may_be_behind_a_port_server(firmware, hil_verify):
     with port_server(firmware) as url:
         assert hil_verify("--target", url, "--no-flash")[0] == 0
