@@ -29,8 +29,8 @@ class Limits:
 
     def of_each_model(self) -> "Limits":
         """Without those that apply to a whole build, which may hold several models."""
-        memory = dict.fromkeys(("max_flash_kb", "max_sram_kb", "max_psram_kb"))
-        return replace(self, **memory, baseline=None, measured=False)
+        any_size = replace(self, max_flash_kb=None, max_sram_kb=None, max_psram_kb=None)
+        return replace(any_size, baseline=None, measured=False)
 
     def __post_init__(self) -> None:
         if self.max_ms is not None and not self.max_ms > 0:
