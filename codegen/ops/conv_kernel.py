@@ -50,7 +50,8 @@ def convolution_kernel(conv: IntegerConvolution, source: Layout) -> Kernel:
         return tail_cycles(tail) + _fetch_cycles(tail)
 
     room = MOST_BYTES_WITH_A_TAIL - len(blocks.constants)
-    tails = [each for each in _tails(conv, source, blocks) if len(each.constants) <= room]
+    possible = _tails(conv, source, blocks) if room > 0 else ()
+    tails = [each for each in possible if len(each.constants) <= room]
     tail = min(tails, key=cold_cycles, default=None)
     if tail is None or cold_cycles(tail) >= block_cycles:
         parameters, cycles = Parameters(blocks, None), block_cycles * blocks.count

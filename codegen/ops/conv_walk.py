@@ -116,18 +116,19 @@ def plan_walk(
             period *= 1 + period % 2  # the input alternates between two registers
     # A drain would lose the half that two unaligned loads share.
     follows = np.append(np.diff(starts) == VECTOR_BYTES, False) & (not aligned and not drains)
-    steps = [*(np.diff([*starts, onward]) + follows * VECTOR_BYTES).tolist(), None]
+    first_step, *steps = (np.diff([*starts, onward]) + follows * VECTOR_BYTES).tolist()
+    steps.append(None)
     pieces = [
         Piece(
             tuple(used),
             frozenset(i for i in range(len(used)) if first + i in drains),
-            steps[index + 1],
+            steps[index],
             bool(follows[index]),
         )
         for index, (used, first) in enumerate(zip(lanes, firsts[:-1].tolist(), strict=True))
     ]
     stretches = [Stretch(1, tuple(pieces))] if unrolled else _rolled(pieces, period)
-    return Walk(steps[0], tuple(stretches), len(drains))
+    return Walk(first_step, tuple(stretches), len(drains))
 
 
 def _fit(least: Array, most: Array) -> bool:
