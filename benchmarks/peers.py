@@ -41,7 +41,8 @@ LEAST_FLOAT_DB, LEAST_QUANTISED_DB = 80, 30
 def _build_peer(found: Case, report: Report, source: onnx.ValueInfoProto) -> Path:
     folder = WORK / "peers" / found.name
     folder.mkdir(parents=True, exist_ok=True)
-    command = [Path(sys.executable).with_name(PEER), "compile", found.model, folder / "model.c"]
+    command: list[str | Path] = [Path(sys.executable).with_name(PEER), "compile", found.model]
+    command.append(folder / "model.c")
     # There is no file to load weights from, and clang cannot address a large stack frame.
     command += ["--large-weight-threshold=0", "--large-temp-threshold=1"]
     if not source.type.tensor_type.shape.dim[0].dim_value:
