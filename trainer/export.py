@@ -52,6 +52,7 @@ def export_onnx(
 def _trace(model: torch.nn.Module, example: torch.Tensor, output: str) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists absent optional packages
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        warnings.filterwarnings("ignore", ".*_flat_weights")  # about nn.LSTM's own cache
         program = torch.onnx.export(
             model,
             (example,),
