@@ -1,6 +1,6 @@
 """Compile a model for a scenario: the device's part of it, a gate, and the application."""
 
-from dataclasses import asdict, astuple, replace
+from dataclasses import asdict, replace
 from hashlib import sha256
 from math import ceil, prod
 from pathlib import Path
@@ -16,7 +16,7 @@ from .boards import load_board
 from .build import Memory
 from .compiler import Compiled, input_shapes, run_passes
 from .deployment import Deployment, Record, load_deployment
-from .emit_application import Parts, application_memory, emit_application
+from .emit_application import Parts, emit_application, total_memory
 from .load import simplify
 from .model_file import ModelFile
 from .options import Options
@@ -27,6 +27,7 @@ from .scenarios import Mode, Setup
 from .storage import DEPLOYMENT, check_destination, remove_build, remove_deployment, writing
 from .windows import load_gate_samples
 
+_LEAST_FREE_PSRAM_KB = 32  # once the application's buffers have taken their part of the reserve
 _MOST_NAME_LETTERS = 35  # so that the gate's name is within the limit too
 
 
@@ -56,7 +57,7 @@ def deploy_model(
     if gate_file:
         gate = _compile_gate(gate_file, whole, calibration, application, options, setup, notes)
         parts = replace(parts, gate=gate)
-    left = _what_is_left(options, _memory(parts, cut_size), parts)
+    left = _what_is_left(options, total_memory(parts, cut_size), parts)
     if setup.scenario is not Mode.OFFLOAD:
         compiled = _compile_device_part(whole, cut, calibration, left, setup.scenario)
         tokens = find_tokens(compiled, cut, cut_size) if cut else None
@@ -114,12 +115,6 @@ def _compile_device_part(
     return run_passes(half, simplify(half), samples, replace(options, narrow_outputs=True))
 
 
-def _memory(parts: Parts, cut_size: int = 0) -> Memory:
-    each = [compiled.manifest.memory for compiled in (parts.model, parts.gate) if compiled]
-    each.append(application_memory(parts, cut_size))
-    return Memory(*map(sum, zip(*map(astuple, each), strict=True)))
-
-
 def _what_is_left(options: Options, taken: Memory, parts: Parts) -> Options:
     if taken.sram_bytes >= options.sram_bytes or taken.psram_bytes > parts.board.psram_bytes:
         raise InputError(
@@ -131,7 +126,9 @@ def _what_is_left(options: Options, taken: Memory, parts: Parts) -> Options:
     return replace(
         options,
         sram_taken_bytes=options.sram_taken_bytes + taken.sram_bytes,
-        psram_reserve_kb=options.psram_reserve_kb + ceil(taken.psram_bytes / 1024),
+        psram_reserve_kb=max(
+            options.psram_reserve_kb, ceil(taken.psram_bytes / 1024) + _LEAST_FREE_PSRAM_KB
+        ),
         flash_reserve_kb=options.flash_reserve_kb + ceil(taken.flash_bytes / 1024),
     )
 
@@ -155,7 +152,7 @@ def _save(
         cores=parts.cores,
         cut=cut,
         application=parts.application,
-        memory=_memory(parts),
+        memory=total_memory(parts),
         model_digest=digests[0],
         gate_digest=digests[1],
         sources={name: content_hash(content) for name, content in sources.items()},

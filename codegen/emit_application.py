@@ -1,7 +1,7 @@
 """Emit the application: firmware/app as it is, and the configuration that fits it to a build."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from importlib.resources import files
 from math import ceil, prod
 
@@ -57,6 +57,7 @@ def emit_application(parts: Parts, digest: str) -> dict[str, bytes]:
         "digest": digest,
         "ring_frames": _ring_frames(application),
         "watched": sum(1 << channel for channel in application.dead_spans),
+        "spare_psram": parts.board.psram_bytes - total_memory(parts).psram_bytes,
         "sections": SECTIONS,
         "token_shift": tokens and token_shift(tokens, application) * tokens.bits // 8,
         "known_answer": _known_answer,
@@ -75,7 +76,13 @@ def emit_application(parts: Parts, digest: str) -> dict[str, bytes]:
     return dict(sorted(sources.items()))
 
 
-def application_memory(parts: Parts, cut_size: int) -> Memory:
+def total_memory(parts: Parts, cut_size: int = 0) -> Memory:
+    each = [compiled.manifest.memory for compiled in (parts.model, parts.gate) if compiled]
+    each.append(_application_memory(parts, cut_size))
+    return Memory(*map(sum, zip(*map(astuple, each), strict=True)))
+
+
+def _application_memory(parts: Parts, cut_size: int) -> Memory:
     """Before the model is compiled, this takes its input and its tokens to be at their widest.
 
     In PSRAM it then leaves out the input, for which every plan keeps room.

@@ -6,8 +6,10 @@
 #include "liteemg_port.h"
 
 /* Holds what one step can write to the link. */
+#define COUNT_BYTES                                                                                \
+    (2 * (LITEEMG_APP_RING_FRAMES - LITEEMG_APP_BACKLOG_FRAMES) * LITEEMG_APP_CHANNELS)
 #define OUTBOX_BYTES                                                                               \
-    ((2 * LITEEMG_APP_RING_FRAMES * LITEEMG_APP_CHANNELS + LITEEMG_APP_TOKEN_BYTES) * 5 / 4 + 4096)
+    ((COUNT_BYTES > LITEEMG_APP_TOKEN_BYTES ? COUNT_BYTES : LITEEMG_APP_TOKEN_BYTES) * 5 / 4 + 4096)
 #define MOST_DECISIONS 4
 
 /* The frames follow it, and then the bytes for the link. */
@@ -23,7 +25,10 @@ static struct {
     liteemg_decision decisions[MOST_DECISIONS];
 } outcome;
 
-LITEEMG_APP_LARGE static uint32_t outbox[OUTBOX_BYTES / 4];
+#if OUTBOX_BYTES <= LITEEMG_APP_SPARE_PSRAM_BYTES
+LITEEMG_APP_LARGE
+#endif
+static uint32_t outbox[OUTBOX_BYTES / 4];
 static const uint8_t *inbox;
 
 void liteemg_port_decided(const liteemg_decision *decision) {
