@@ -126,7 +126,11 @@ def study(
 
 
 def _study_row(row: dict[str, Any]) -> list[str]:
-    formats = dict.fromkeys(("macro_f1", "deviation", "accuracy", "changed"), ".1%") | {"p": ".3f"}
+    formats = dict.fromkeys(("macro_f1", "deviation", "accuracy", "changed"), ".1%") | {
+        "p": ".3f",
+        "wins": "g",
+        "losses": "g",
+    }
     return ["" if v is None else format(v, formats.get(key, "")) for key, v in row.items()]
 
 

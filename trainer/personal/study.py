@@ -132,9 +132,9 @@ def summarise(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         macro_f1=("macro_f1", "mean"),
         deviation=("macro_f1", "std"),
         accuracy=("accuracy", "mean"),
-        wins=("lead", lambda lead: (lead > 0).sum()),
-        losses=("lead", lambda lead: (lead < 0).sum()),
-        p=("lead", lambda lead: wilcoxon(lead).pvalue if lead.abs().sum() else None),
+        wins=("lead", lambda lead: (lead > 0).sum() if lead.any() else None),
+        losses=("lead", lambda lead: (lead < 0).sum() if lead.any() else None),
+        p=("lead", lambda lead: wilcoxon(lead).pvalue if lead.any() else None),
         steps=("steps", "max"),
         changed=("changed", "max"),
     )
