@@ -92,6 +92,13 @@ def place(
         return found
 
     def with_sram(regions: list[Region], with_code: bool) -> tuple[float, Placement]:
+        # Small layers that save a little more for each byte can shut out a large one.
+        tries = (filled(regions, with_code, large_first) for large_first in (False, True))
+        return min(tries, key=lambda each: each[0])
+
+    def filled(
+        regions: list[Region], with_code: bool, large_first: bool
+    ) -> tuple[float, Placement]:
         least_saving = WORTH_A_KB / 1024 * (sum(computing) + sum(waits(regions)))
         spare, placement, regions = room.sram_bytes, Placement(()), list(regions)
         if with_code:
@@ -109,7 +116,7 @@ def place(
                 if wait > 0 and sizes[index] and regions[index] is not Region.SRAM:
                     saving[bound.twins[index][0]] += wait / sizes[index]
             worth = [i for i in saving if saving[i] > least_saving and sizes[i] <= spare]
-            worth.sort(key=saving.__getitem__, reverse=True)
+            worth.sort(key=lambda i: saving[i] * (sizes[i] if large_first else 1), reverse=True)
             for index in worth[: -(-len(worth) // walks_left)]:
                 if sizes[index] <= spare:
                     for twin in bound.twins[index]:

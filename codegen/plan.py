@@ -25,7 +25,7 @@ ENGINE_CODE_BYTES = 1792  # at most
 FRUGAL_SLOWDOWN, FRUGAL_MOST_CYCLES = 0.05, 48_000
 LAVISH_SLOWDOWN = 0.01  # with a budget given; the rest of it can then hold weights
 BLOB_ORDER = (Region.SRAM, Region.FLASH, Region.PSRAM)
-FRUGAL_STEP = 0.9
+SEARCH_STEP = 0.95
 FRUGAL_FLOOR_BYTES = 8192  # less is not worth saving
 LEAST_REUSE_TO_STAGE = 8  # multiplications by each weight
 
@@ -200,8 +200,7 @@ def _best_value(bound: Bound, scheduler: Scheduler, budget: int, frugal: bool) -
             slowest = min(slowest, schedule.extra_cycles + FRUGAL_MOST_CYCLES)
         if schedule.sram_bytes <= least:
             return best or allocation
-        # Gaps between buffers can push an arena a little over; then shrink only a little.
-        limit = max(int(schedule.sram_bytes * (FRUGAL_STEP if best else 0.97)), least)
+        limit = max(int(schedule.sram_bytes * SEARCH_STEP), least)
 
 
 def _stage(
