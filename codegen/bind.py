@@ -71,7 +71,7 @@ class Bound:
 
     @cached_property
     def twins(self) -> list[list[int]]:
-        """For each layer, all those with the same payload. In SRAM, one copy serves them all."""
+        """For each layer, all those with the same payload. One copy serves them all."""
         groups: dict[bytes, list[int]] = {}
         twins = [groups.setdefault(self.payload(i), []) for i in range(len(self.kernels))]
         for index, group in enumerate(twins):

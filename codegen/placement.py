@@ -137,8 +137,10 @@ def place(
     pressure = [fetching(index, Region.FLASH) / computing[index] for index in layers]
     regions, spare = [Region.FLASH for _ in layers], room.psram_bytes
     for index in sorted(layers, key=pressure.__getitem__, reverse=True):
-        if 0 < sizes[index] <= spare and (pressure[index] > FLASH_HIDDEN_BELOW or not preload):
-            regions[index] = Region.PSRAM
+        slow = pressure[index] > FLASH_HIDDEN_BELOW or not preload
+        if slow and regions[index] is Region.FLASH and 0 < sizes[index] <= spare:
+            for twin in bound.twins[index]:
+                regions[twin] = Region.PSRAM
             spare -= sizes[index]
     psram_cycles, from_psram = best_from(regions)
     return from_psram if psram_cycles < (1 - WORTH_PSRAM) * flash_cycles else from_flash

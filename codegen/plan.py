@@ -84,7 +84,7 @@ class Plan:
 
     def owner(self, index: int) -> int:
         """The layer whose copy of the constants this one reads."""
-        return self.bound.twins[index][0] if self.placement.regions[index] is Region.SRAM else index
+        return self.bound.twins[index][0]
 
     def _layers_in(self, region: Region) -> list[int]:
         regions = enumerate(self.placement.regions)

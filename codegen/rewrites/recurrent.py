@@ -11,7 +11,8 @@ from ..limits import MOST_RECURRENT_STEPS, require_within
 from ..source import Node
 
 NOTE = "constant weights; Sigmoid, Tanh or Relu; whole sequences, which are unrolled"
-_MOST_SHARED_WEIGHTS = 80_000  # they are shared in SRAM, at 16 bits
+# Shared weights have 16 bits, which pays if they fit SRAM, or if a copy for each step is too much.
+_MOST_SHARED_WEIGHTS, _MOST_COPIED_WEIGHTS = 80_000, 2_000_000
 _DEFAULT_ACTIVATIONS = {
     "LSTM": ["Sigmoid", "Tanh", "Tanh"],
     "GRU": ["Sigmoid", "Tanh"],
@@ -157,7 +158,10 @@ def _unroll(folder: Folder, node: Node) -> bool:
     sequences, finals = [], []
     for index in range(directions):
         layer = _Direction(folder, node, index, activations[each * index :])
-        repeats = steps > 2 and layer.state_weights.size <= _MOST_SHARED_WEIGHTS
+        size = layer.state_weights.size
+        repeats = steps > 2 and (
+            size <= _MOST_SHARED_WEIGHTS or size * steps > _MOST_COPIED_WEIGHTS
+        )
         state = tuple(
             _initial(folder, node.input(i), index, layout)
             for i in (5, 6)[: 1 + (node.op == "LSTM")]

@@ -97,6 +97,14 @@ def test_weights_take_seven_bits_when_eight_leave_too_little_flash(tmp_path):
         build_model(model, tmp_path, flash_reserve_kb=8000, **options)
 
 
+def test_steps_share_their_weights_outside_sram_too(tmp_path):
+    random, net = np.random.default_rng(0), Net()
+    weights = random.normal(size=(1, 64, 8)) / 3, random.normal(size=(1, 64, 64)) / 12
+    model = net.model(net.op("RNN", net.input(20, 1, 8), *weights, hidden_size=64))
+    build = check_model(model, tmp_path, sram_kb=8)
+    assert (build.source_folder / "model_weights.bin").stat().st_size < 3 * 2 * weights[1].size
+
+
 @pytest.mark.parametrize("cores", [1, 2])
 def test_the_linker_uses_no_more_sram_than_the_plan_says(tmp_path, cores):
     build, _ = build_model(residual_network(2), tmp_path, cores=cores, sram_kb=200)
