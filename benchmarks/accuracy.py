@@ -23,6 +23,7 @@ from .cases import WORK, Case, build_of, case, verdict
 # For each model: the least accuracy, the most points lost, the least agreement, ESP-PPQ's SQNR.
 FLOORS = {
     "liteemg_fm": (0, 0.5, 0.97, 27.0),
+    "liteemg_fm on n8r8": (0, inf, 0.97, None),  # which takes 7-bit weights
     "gate": (0, inf, 0, 23.5),
     "mlperf_kws_dscnn": (89.5, 0.5, 0, 22.6),
     "mlperf_kws_dscnn/qdq": (89.5, inf, 0, None),
@@ -68,13 +69,15 @@ def run() -> bool:
     print("On the host, in the integer arithmetic that the simulator was shown to equal.")
     rows, passed = [], True
     for name, (least, most_lost, least_agreement, ppq_db) in FLOORS.items():
-        if not (found := case(name)):
+        model, _, board = name.partition(" on ")
+        if not (found := case(model)):
             continue
-        build, samples = open_case(build_of(found, Options()), found.test)
+        options = Options(board=board or Options.board)
+        build, samples = open_case(build_of(found, options), found.test)
         output = evaluate(build, samples).outputs[0]
         sqnr_db, agreement = metrics.sqnr_db(output.float, output.int8), metrics.agreement(output)
         rival_db = None
-        if found.calibration:
+        if found.calibration and not board:
             rival = _by_onnxruntime(found, found.calibration, samples.inputs[0])
             rival_db = metrics.sqnr_db(output.float, rival.reshape(output.float.shape))
         met = sqnr_db >= max(rival_db or 0, ppq_db or 0) and agreement >= least_agreement

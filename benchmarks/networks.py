@@ -55,7 +55,7 @@ def write_mobilenet_v2(folder: Path) -> tuple[Path, Path]:
     with torch.no_grad():
         network(pictures)
     model, samples = folder / "mobilenet_v2.onnx", folder / "mobilenet_v2.npz"
-    torch.onnx.export(network.eval(), (pictures[:1],), model, external_data=False, verbose=False)
+    export_onnx(network, pictures[:1].numpy(), model)
     np.savez(samples, x=pictures.numpy())
     return model, samples
 
