@@ -28,6 +28,7 @@ from .storage import DEPLOYMENT, check_destination, remove_build, remove_deploym
 from .windows import load_gate_samples
 
 _LEAST_FREE_PSRAM_KB = 32  # once the application's buffers have taken their part of the reserve
+_RADIO_BYTES = 10 * 1024  # of the default budget, which BLE would not leave
 _MOST_NAME_LETTERS = 35  # so that the gate's name is within the limit too
 
 
@@ -40,6 +41,8 @@ def deploy_model(
 ) -> Deployment:
     """As `compile_model`, with what `setup` adds. All of it shares the budgets of `options`."""
     options, setup, notes = options or Options(), setup or Setup(), list[str]()
+    if options.frugal:
+        options = replace(options, sram_taken_bytes=options.sram_taken_bytes + _RADIO_BYTES)
     paths = (model, calibration, setup.gate, setup.gate_calibration, setup.conditioning)
     given = [path for path in paths if path]
     check_destination(output, given, deploying=True)

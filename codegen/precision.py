@@ -89,6 +89,8 @@ def propose_encodings(
             worth[index] = noise / root.shape.size**0.5 / family.widening_cycles
 
     spare = SPARE_TIME * sum(family.widening_cycles for family in families)
+    if choose_weight_bits(graph, options) < 8:
+        spare = 0  # flash is short, and a wide input doubles a layer's weights
     for family in (free[index] for index in sorted(worth, key=worth.__getitem__, reverse=True)):
         if family.widening_cycles <= spare:
             spare -= family.widening_cycles
