@@ -16,7 +16,7 @@ LITEEMG = Path(sys.executable).with_name("liteemg")
 
 
 def _cost(*arguments: object) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds and peak GB."""
+    """Wall seconds, CPU seconds and peak GB, which is never less than this process has."""
     start = perf_counter()
     process = subprocess.Popen([LITEEMG, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -49,5 +49,5 @@ def run() -> bool:
         passed &= met
         target = f"{most_seconds:g}" if most_seconds else ""
         rows.append((name, f"{wall:.2f}", target, f"{cpu:.1f}", f"{gigabytes:.2f}", verdict(met)))
-    print_table(("command", ">seconds", ">target", ">CPU seconds", ">GB", ""), rows)
+    print_table(("command", ">seconds", ">target", ">CPU seconds", ">GB, at most", ""), rows)
     return passed

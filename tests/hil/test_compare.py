@@ -86,8 +86,10 @@ def test_labels_may_be_columns_floats_or_one_hot_and_others_are_named(classifier
         assert result.classification is None and cause in result.notes[0]
 
 
-def test_the_layer_that_costs_the_accuracy_is_named(tmp_path):
+def test_the_layer_that_costs_the_accuracy_is_named(tmp_path, monkeypatch):
     """A wave that the next layer ignores takes up most of one tensor's range."""
+    # As in a model so large that the compiler does not widen the tensor by itself.
+    monkeypatch.setattr("liteemg.codegen.quantise.MOST_WIDENING_CYCLES", 0)
     random, net = RANDOM(0), Net()
     first = net.op("Conv", net.input(1, 16, 20, 20), random.standard_normal((16, 16, 1, 1)) / 4)
     swamped = net.op("Add", first, np.tile([60.0, -60.0], (1, 16, 20, 10)))
