@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
+from threadpoolctl import threadpool_limits
 
 from .bind import bind
 from .boards import load_board
@@ -64,7 +65,8 @@ def run_passes(
     board = load_board(options.board)
     graph = lower(source)
     observed = calibrate(source, graph, samples) if samples else {}
-    program = quantise(source, graph, observed, options)
+    with threadpool_limits(1):  # BLAS rounds differently on more threads, and so would the weights
+        program = quantise(source, graph, observed, options)
     bound = bind(program, options.hop)
     functions = render_functions(bound, options.name)
     plan = plan_memory(bound, functions, board, options)
