@@ -1,7 +1,6 @@
 """INT8 against float, beside onnxruntime's per-channel MinMax quantiser."""
 
 import logging
-from collections.abc import Iterator
 from math import inf
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import onnx
 from onnxruntime import quantization
 
 from liteemg.cli.tables import print_table
+from liteemg.codegen.compiler import input_shapes
 from liteemg.codegen.encoding import Array
 from liteemg.codegen.float_model import FloatModel
 from liteemg.codegen.load import load
@@ -32,37 +32,39 @@ FLOORS = {
     "mlperf_ad_autoencoder": (0, inf, 0, None),
     "zoo_mnist": (0, inf, 0, None),
     "ecgformer": (0, inf, 0, None),
+    "espdl_tcn": (0, inf, 0, None),
+    "silero_vad": (0, inf, 0, None),
 }
 
 
 class _Feeds:
-    def __init__(self, name: str, samples: Array) -> None:
-        self._feeds: Iterator[dict[str, Array]] = ({name: sample} for sample in samples)
+    def __init__(self, names: list[str], inputs: list[Array]) -> None:
+        samples = zip(*inputs, strict=True)
+        self._feeds = (dict(zip(names, sample, strict=True)) for sample in samples)
 
     def get_next(self) -> dict[str, Array] | None:
         return next(self._feeds, None)
 
 
-def _by_onnxruntime(found: Case, calibration: Path, inputs: Array) -> Array:
+def _by_onnxruntime(found: Case, calibration: Path, inputs: list[Array]) -> Array:
     """Its outputs, with a spectrogram left in float, as it has to be."""
     source = load(found.model)
-    (name,) = source.inputs
     model = onnx.ModelProto.FromString(source.model.SerializeToString())
     for node in model.graph.node:
         node.name = node.output[0]
     ops = [node.op_type for node in model.graph.node]
     front_end = model.graph.node[: ops.index("Conv")] if "STFT" in ops else []
-    (samples,) = load_samples(calibration, {name: source.shapes[name]}).inputs
+    samples = load_samples(calibration, input_shapes(source))
     logging.getLogger().setLevel(logging.ERROR)
     quantization.quantize_static(
         model,
         WORK / "onnxruntime.onnx",
-        _Feeds(name, samples),
+        _Feeds(source.inputs, samples.inputs),
         per_channel=True,
         nodes_to_exclude=[node.name for node in front_end],
     )
     quantised = FloatModel(onnx.load(WORK / "onnxruntime.onnx"))
-    return np.stack([quantised.run([sample])[0] for sample in inputs])
+    return np.stack([quantised.run(sample)[0] for sample in zip(*inputs, strict=True)])
 
 
 def run() -> bool:
@@ -78,7 +80,7 @@ def run() -> bool:
         sqnr_db, agreement = metrics.sqnr_db(output.float, output.int8), metrics.agreement(output)
         rival_db = None
         if found.calibration and not board:
-            rival = _by_onnxruntime(found, found.calibration, samples.inputs[0])
+            rival = _by_onnxruntime(found, found.calibration, samples.inputs)
             rival_db = metrics.sqnr_db(output.float, rival.reshape(output.float.shape))
         met = sqnr_db >= max(rival_db or 0, ppq_db or 0) and agreement >= least_agreement
         accuracies = ["", ""]

@@ -40,7 +40,11 @@ def case(name: str) -> Case | None:
         return None
     if name.endswith("/qdq"):
         return Case(name, folder / "model_qdq.onnx", None, folder / "data.npz")
-    if (folder / "data.npz").exists():
+    if name == "silero_vad":  # its data has no states, so each frame starts from zeros
+        x = np.load(folder / "data.npz")["x"]
+        for part, frames in (("calibration", x[: len(x) // 2]), ("test", x)):
+            np.savez(work / part, x=frames, state=np.zeros((len(frames), 2, 1, 128)))
+    elif (folder / "data.npz").exists():
         arrays = np.load(folder / "data.npz")
         first = arrays["x"][: min(-(-len(arrays["x"]) // 2), 200)]
         np.save(work / "calibration.npy", arrays.get("calib", first))
