@@ -1,8 +1,8 @@
 """Decide where each layer's constants, the code and the tables lie while the model runs."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from .allocate import Region
 from .bind import Bound
@@ -54,93 +54,108 @@ def fetch_ahead_bytes(board: Board, batch_bytes: int = BATCH_BYTES, staged: bool
     return round_up(int(min(ahead, usable)), board.dcache_line_bytes)
 
 
-def place(
-    bound: Bound,
-    functions: Sequence[Function],
-    strips: Mapping[int, int],
-    board: Board,
-    room: Room,
-    options: Options,
-) -> Placement:
-    """`strips` has the number of times that each layer's constants are fetched."""
-    layers, preload = range(len(functions)), options.preload
-    sizes = [bound.payload_bytes(index) for index in layers]
-    computing = [cycles / options.cores for cycles in bound.cycles]
-    for index, layer in enumerate(bound.program.layers):
-        # A stream is judged by its last stage, which computes a few rows in one go.
-        if carried := bound.carried.get(layer.output):
-            rows = max(sum(map(len, carried.stage_rows[-1])), 1)
-            computing[index] *= rows / bound.layouts[layer.output].shape.rows
-            strips = {**strips, index: 1}
-    line_cycles = {Region.FLASH: board.flash_line_cycles, Region.PSRAM: board.psram_line_cycles}
+class Placer:
+    """`fetches` has the number of times that each layer's constants cross the external bus."""
 
-    def fetching(index: int, region: Region, size: int | None = None) -> float:
-        fetched = sizes[index] * strips[index] if size is None else size
-        return fetched * line_cycles.get(region, 0) / board.dcache_line_bytes
+    def __init__(
+        self,
+        bound: Bound,
+        functions: Sequence[Function],
+        fetches: Mapping[int, int],
+        board: Board,
+        room: Room,
+        options: Options,
+    ) -> None:
+        self._bound, self._functions, self._fetches = bound, functions, dict(fetches)
+        self._board, self._room, self._options = board, room, options
+        self._sizes = [bound.payload_bytes(index) for index in range(len(functions))]
+        self._computing = [cycles / options.cores for cycles in bound.cycles]
+        for index, layer in enumerate(bound.program.layers):
+            # A stream is judged by its last stage, which computes a few rows in one go.
+            if carried := bound.carried.get(layer.output):
+                rows = max(sum(map(len, carried.stage_rows[-1])), 1)
+                self._computing[index] *= rows / bound.layouts[layer.output].shape.rows
+                self._fetches[index] = 1
 
-    def waits(regions: Sequence[Region]) -> list[float]:
-        """The cycles that each layer stands still, if fetching runs ahead while it can."""
-        ahead, found = 0.0, []
-        for index, region in enumerate(regions):
-            fetch = fetching(index, region)
-            if region is not Region.SRAM:
-                ahead = min(ahead, fetching(index, region, fetch_ahead_bytes(board)))
-            first = fetch / bound.kernels[index].blocks / strips[index]
-            wait = max(first - ahead, fetch - ahead - computing[index], 0) if preload else fetch
-            ahead += wait + computing[index] - fetch
-            found.append(wait)
-        return found
+    def best(self) -> Placement:
+        flash_cycles, from_flash = self._with_sram([Region.FLASH] * len(self._sizes))
+        psram_cycles, from_psram = self._with_sram(self._most_pressed_in_psram())
+        return from_psram if psram_cycles < (1 - WORTH_PSRAM) * flash_cycles else from_flash
 
-    def with_sram(regions: list[Region], with_code: bool) -> tuple[float, Placement]:
+    def _most_pressed_in_psram(self) -> list[Region]:
+        layers = range(len(self._sizes))
+        pressure = [self._fetching(i, Region.FLASH) / self._computing[i] for i in layers]
+        regions, spare = [Region.FLASH] * len(layers), self._room.psram_bytes
+        for index in sorted(layers, key=pressure.__getitem__, reverse=True):
+            slow = pressure[index] > FLASH_HIDDEN_BELOW or not self._options.preload
+            if slow and regions[index] is Region.FLASH and 0 < self._sizes[index] <= spare:
+                spare -= self._move(regions, index, Region.PSRAM)
+        return regions
+
+    def _with_sram(self, external: list[Region]) -> tuple[float, Placement]:
+        """The run's cycles before any code is moved, and the best use of the spare SRAM."""
+        regions = self._filled(external, self._room.sram_bytes)
+        cycles = self._cycles(regions)
+        owners = {twins[0] for twins in self._bound.twins}
+        resident = sum(self._sizes[index] for index in owners if regions[index] is Region.SRAM)
+        worth = WORTH_CODE / (self._room.arena_bytes + resident)
+        if CODE_CYCLES_PER_BYTE / cycles <= (worth if self._options.frugal else WORTH_A_KB / 1024):
+            return cycles, Placement(regions)
+        spare, code = self._room.sram_bytes, set()
+        for function in dict.fromkeys(self._functions):
+            if 0 < function.assembly_bytes <= spare:
+                code.add(function)
+                spare -= function.assembly_bytes
+        engine = self._room.engine_bytes <= spare
+        regions = self._filled(external, spare - self._room.engine_bytes * engine)
+        return cycles, Placement(regions, frozenset(code), engine)
+
+    def _filled(self, external: list[Region], spare: int) -> tuple[Region, ...]:
         # Small layers that save a little more for each byte can shut out a large one.
-        tries = (filled(regions, with_code, large_first) for large_first in (False, True))
-        return min(tries, key=lambda each: each[0])
+        tries = (self._fill(list(external), spare, large_first) for large_first in (False, True))
+        return tuple(min(tries, key=self._cycles))
 
-    def filled(
-        regions: list[Region], with_code: bool, large_first: bool
-    ) -> tuple[float, Placement]:
-        least_saving = WORTH_A_KB / 1024 * (sum(computing) + sum(waits(regions)))
-        spare, placement, regions = room.sram_bytes, Placement(()), list(regions)
-        if with_code:
-            code = set()
-            for function in dict.fromkeys(functions):
-                if 0 < function.assembly_bytes <= spare:
-                    code.add(function)
-                    spare -= function.assembly_bytes
-            placement = Placement((), frozenset(code), room.engine_bytes <= spare)
-            spare -= room.engine_bytes * placement.resident_engine
+    def _fill(self, regions: list[Region], spare: int, large_first: bool) -> list[Region]:
+        sizes, least_saving = self._sizes, WORTH_A_KB / 1024 * self._cycles(regions)
         # A layer in SRAM lets the fetch get ahead for the next, so look again after a few.
         for walks_left in range(MOST_WALKS, 0, -1):
             saving: dict[int, float] = defaultdict(float)
-            for index, wait in enumerate(waits(regions)):
+            for index, wait in enumerate(self._waits(regions)):
                 if wait > 0 and sizes[index] and regions[index] is not Region.SRAM:
-                    saving[bound.twins[index][0]] += wait / sizes[index]
+                    saving[self._bound.twins[index][0]] += wait / sizes[index]
             worth = [i for i in saving if saving[i] > least_saving and sizes[i] <= spare]
             worth.sort(key=lambda i: saving[i] * (sizes[i] if large_first else 1), reverse=True)
             for index in worth[: -(-len(worth) // walks_left)]:
                 if sizes[index] <= spare:
-                    for twin in bound.twins[index]:
-                        regions[twin] = Region.SRAM
-                    spare -= sizes[index]
-        return sum(computing) + sum(waits(regions)), replace(placement, regions=tuple(regions))
+                    spare -= self._move(regions, index, Region.SRAM)
+        return regions
 
-    def best_from(regions: list[Region]) -> tuple[float, Placement]:
-        cycles, placement = with_sram(regions, with_code=False)
-        firsts = {twins[0] for twins in bound.twins}
-        resident = (sizes[index] for index in firsts if placement.regions[index] is Region.SRAM)
-        worth = WORTH_CODE / (room.arena_bytes + sum(resident))
-        if CODE_CYCLES_PER_BYTE / cycles > (worth if options.frugal else WORTH_A_KB / 1024):
-            return cycles, with_sram(regions, with_code=True)[1]
-        return cycles, placement
+    def _move(self, regions: list[Region], index: int, region: Region) -> int:
+        for twin in self._bound.twins[index]:
+            regions[twin] = region
+        return self._sizes[index]
 
-    flash_cycles, from_flash = best_from([Region.FLASH for _ in layers])
-    pressure = [fetching(index, Region.FLASH) / computing[index] for index in layers]
-    regions, spare = [Region.FLASH for _ in layers], room.psram_bytes
-    for index in sorted(layers, key=pressure.__getitem__, reverse=True):
-        slow = pressure[index] > FLASH_HIDDEN_BELOW or not preload
-        if slow and regions[index] is Region.FLASH and 0 < sizes[index] <= spare:
-            for twin in bound.twins[index]:
-                regions[twin] = Region.PSRAM
-            spare -= sizes[index]
-    psram_cycles, from_psram = best_from(regions)
-    return from_psram if psram_cycles < (1 - WORTH_PSRAM) * flash_cycles else from_flash
+    def _cycles(self, regions: Sequence[Region]) -> float:
+        return sum(self._computing) + sum(self._waits(regions))
+
+    def _waits(self, regions: Sequence[Region]) -> Iterator[float]:
+        """The cycles that each layer stands still, if fetching runs ahead while it can."""
+        ahead = 0.0
+        for index, region in enumerate(regions):
+            fetch, compute = self._fetching(index, region), self._computing[index]
+            if region is not Region.SRAM:
+                ahead = min(ahead, self._bus_cycles(fetch_ahead_bytes(self._board), region))
+            first = fetch / self._bound.kernels[index].blocks / self._fetches[index]
+            wait = (
+                max(first - ahead, fetch - ahead - compute, 0) if self._options.preload else fetch
+            )
+            ahead += wait + compute - fetch
+            yield wait
+
+    def _fetching(self, index: int, region: Region) -> float:
+        return self._bus_cycles(self._sizes[index] * self._fetches[index], region)
+
+    def _bus_cycles(self, size: int, region: Region) -> float:
+        board = self._board
+        lines = {Region.FLASH: board.flash_line_cycles, Region.PSRAM: board.psram_line_cycles}
+        return size * lines.get(region, 0) / board.dcache_line_bytes

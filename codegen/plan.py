@@ -14,12 +14,10 @@ from .functions import Function
 from .kernel import round_up
 from .options import DEFAULT_SRAM_KB, MOST_SRAM_KB, Options
 from .packing import LINE_BYTES, pack
-from .placement import Placement, Room, fetch_ahead_bytes, place
+from .placement import Placement, Placer, Room, fetch_ahead_bytes
 from .schedule import Schedule, Scheduler
 
-MARK_BYTES = (
-    16  # at the start of the arena, for the state: who initialised it, and a stream's place
-)
+MARK_BYTES = 16  # at the start of the arena: who initialised it, and a stream's place
 ENGINE_CODE_BYTES = 1792  # at most
 # Half the arena is worth this share of the run, but never more than a fifth of a millisecond.
 FRUGAL_SLOWDOWN, FRUGAL_MOST_CYCLES = 0.05, 48_000
@@ -100,14 +98,14 @@ def plan_memory(
     if options.preload:
         allocation, staged = _stage(bound, board, allocation, budget)
     chains = allocation.schedule.chains
-    strips = {i: chain.fetches[i] for chain in chains for i in chain.layers}
+    fetches = {i: chain.fetches[i] for chain in chains for i in chain.layers}
     room = Room(
         arena_bytes=allocation.size(Region.SRAM) + MARK_BYTES,
         sram_bytes=budget - allocation.size(Region.SRAM),
         psram_bytes=_psram_room(bound, board, options) - allocation.size(Region.PSRAM),
         engine_bytes=engine_bytes(bound, allocation.schedule),
     )
-    placement = place(bound, functions, strips, board, room, options)
+    placement = Placer(bound, functions, fetches, board, room, options).best()
     staged = frozenset(index for index in staged if placement.regions[index] is not Region.SRAM)
     plan = Plan(bound, functions, board, options, allocation, staged, placement)
     room_bytes = board.flash_bytes - 1024 * options.flash_reserve_kb - plan.code_bytes
