@@ -1,6 +1,9 @@
 """A run's folder: what it holds, and the trained model in it."""
 
 import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +25,7 @@ JOB, CHECKPOINT, WEIGHTS = "run.json", "checkpoint.safetensors", "model.safetens
 ONNX, CALIBRATION, TEST, METRICS = "model.onnx", "calibration.npz", "test.npz", "metrics.json"
 EMBEDDING, ESTIMATOR = "embedding.onnx", "estimator.safetensors"
 RESULTS = (CHECKPOINT, WEIGHTS, ESTIMATOR, ONNX, EMBEDDING, CALIBRATION, TEST, METRICS)
+REPLACEMENT = ".replacement"  # the folder of a run that will overwrite the one around it
 PAPER_RATE, PAPER_CHANNELS = 2000.0, 10
 
 Network = Gate | LiteEmgFm | MontageModel
@@ -71,6 +75,15 @@ class Run:
     metadata: Metadata | None  # None after pretraining, which leaves the head untrained
     trained_on: frozenset[str]  # the identity of each trial that shaped the weights
 
+    def summary(self) -> dict[str, Any]:
+        """How metrics.json starts."""
+        return {
+            "format": FORMAT,
+            "window": self.architecture.window,
+            "rate": self.architecture.rate,
+            "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
+        }
+
     def save(self, folder: Path) -> None:
         facts = {
             "architecture": self.architecture.model_dump(),
@@ -100,24 +113,44 @@ def load_classifier(folder: Path) -> tuple[Network, Metadata]:
     return run.model, run.metadata
 
 
-def claim_folder(folder: Path, job: dict[str, Any], overwrite: bool) -> None:
-    """Keep a checkpoint only for the very job that wrote it, and never lose another's results."""
+@contextmanager
+def claiming(folder: Path, job: dict[str, Any], overwrite: bool) -> Iterator[Path]:
+    """Yield the place for a job's results, with a checkpoint only if that very job wrote it.
+
+    A run that is to be overwritten stays whole until the block ends well.
+    """
     job = json.loads(json.dumps({"format": FORMAT, **job}))
-    if not overwrite and any((folder / name).exists() for name in RESULTS):
-        try:
-            earlier = json.loads((folder / JOB).read_bytes())
-        except (OSError, ValueError):
-            earlier = {}
+    held, earlier = [name for name in RESULTS if (folder / name).exists()], _job_in(folder)
+    if held and not earlier:
+        raise InputError(f"{folder / held[0]} is not from a run. Choose a new folder.")
+    changed = [key for key in job if key not in earlier or earlier[key] != job[key]]
+    if held and changed and not overwrite:
         require_format(earlier, FORMAT, folder / JOB)
-        if changed := [key for key in job if key not in earlier or earlier[key] != job[key]]:
-            raise InputError(
-                f"{folder} holds another run (it differs in {', '.join(changed[:4])}). "
-                "Choose a new folder, or pass --overwrite."
-            )
+        raise InputError(
+            f"{folder} holds another run (it differs in {', '.join(changed[:4])}). "
+            "Choose a new folder, or pass --overwrite."
+        )
+    if not (held and overwrite) or (held == [CHECKPOINT] and not changed):
+        write_json(folder / JOB, job)
+        yield folder
         return
-    for name in RESULTS:
-        (folder / name).unlink(missing_ok=True)
-    write_json(folder / JOB, job)
+    replacement = folder / REPLACEMENT
+    if replacement.exists() and _job_in(replacement) != job:
+        shutil.rmtree(replacement)
+    write_json(replacement / JOB, job)
+    yield replacement
+    for name in held:
+        (folder / name).unlink()
+    for path in filter(Path.is_file, list(replacement.iterdir())):
+        path.replace(folder / path.name)
+    shutil.rmtree(replacement)
+
+
+def _job_in(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / JOB).read_bytes()))
+    except (OSError, TypeError, ValueError):
+        return {}
 
 
 def write_json(path: Path, content: object) -> None:

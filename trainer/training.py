@@ -2,7 +2,8 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,6 @@ from .recording import REST, UNLABELLED, natural
 from .run import Architecture, Run
 from .settings import DEFAULTS, Settings
 from .splits import labelled, split_trials
-from .storage import FORMAT
 from .windows import Windows, evenly, fit_conditioning
 
 Progress = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
@@ -70,38 +70,39 @@ def train(
     data = [prepare(dataset, architecture, settings) for dataset in datasets]
     run = _initial_run(architecture, data, settings, parent)
 
-    with process_group():
-        if first := process_rank() == 0:
-            files.claim_folder(folder, _describe(data, settings, run), overwrite)
-        objective, steps, total = _plan(run, data, settings, folder / files.CHECKPOINT)
-        for step, loss in steps:
-            if first:
-                progress(f"training, loss {loss:.3f}", step, total)
-    if not first:
-        return None
-    run.save(folder)
+    with ExitStack() as claim:
+        with process_group():
+            if first := process_rank() == 0:
+                job = _describe(data, settings, run)
+                folder = claim.enter_context(files.claiming(folder, job, overwrite))
+            objective, steps, total = _plan(run, data, settings, folder / files.CHECKPOINT)
+            for step, loss in steps:
+                if first:
+                    progress(f"training, loss {loss:.3f}", step, total)
+        if not first:
+            return None
+        run.save(folder)
 
-    progress("evaluating", 0, 0)
-    metrics: dict[str, Any] = {
-        "format": FORMAT,
-        "window": architecture.window,
-        "rate": architecture.rate,
-        "parameters": sum(parameter.numel() for parameter in run.model.parameters()),
-        "steps": total,
-        "splits": {d.name: part.split.model_dump() for d, part in zip(datasets, data, strict=True)},
-        "notes": [note for part in data for note in part.notes],
-    }
-    if isinstance(objective, MaskedAutoencoder):
-        errors = (masked_error(objective, part.training, part.test) for part in data)
-        metrics["pretraining"] = dict(zip(metrics["splits"], errors, strict=True))
-    elif run.metadata:
-        metrics["onnx_error"] = export_run(run, run.metadata, data[0], folder)
-        model = run.model.to(best_device())
-        metrics |= evaluate(model, run.metadata, data[0].training, data[0].test)
-    metrics["wall_seconds"] = time.monotonic() - started[0]
-    metrics["cpu_seconds"] = time.process_time() - started[1]
-    files.write_json(folder / files.METRICS, metrics)
+        progress("evaluating", 0, 0)
+        splits = {d.name: part.split.model_dump() for d, part in zip(datasets, data, strict=True)}
+        notes = [note for part in data for note in part.notes]
+        metrics = run.summary() | {"steps": total, "splits": splits, "notes": notes}
+        if isinstance(objective, MaskedAutoencoder):
+            errors = (masked_error(objective, part.training, part.test) for part in data)
+            metrics["pretraining"] = dict(zip(splits, errors, strict=True))
+        elif run.metadata:
+            metrics["onnx_error"] = export_run(run, run.metadata, data[0], folder)
+            model = run.model.to(best_device())
+            metrics |= evaluate(model, run.metadata, data[0].training, data[0].test)
+        metrics["wall_seconds"] = time.monotonic() - started[0]
+        metrics["cpu_seconds"] = time.process_time() - started[1]
+        files.write_json(folder / files.METRICS, metrics)
     return metrics
+
+
+def trained_on(data: Sequence[Data]) -> frozenset[str]:
+    """The identity of each training trial that has one."""
+    return frozenset(trial for part in data for trial in part.training.trials.identity) - {""}
 
 
 def prepare(dataset: Dataset, architecture: Architecture, settings: Settings) -> Data:
@@ -209,7 +210,7 @@ def _initial_run(
     torch.manual_seed(settings.seed)
     metadata = data[0].metadata
     model = architecture.build(len(metadata.classes) if metadata else 1)
-    seen = frozenset(trial for part in data for trial in part.training.trials.identity) - {""}
+    seen = trained_on(data)
     if parent and isinstance(parent.model, LiteEmgFm) and isinstance(model, LiteEmgFm):
         if leaked := sum(part.test.trials.identity.isin(parent.trained_on).sum() for part in data):
             raise InputError(

@@ -168,6 +168,29 @@ def test_another_runs_folder_is_left_alone(corpus, run):
     assert before == {path: path.read_bytes() for path in run.iterdir()}
 
 
+def test_an_overwritten_run_stays_whole_until_the_new_one_is(corpus, run, tmp_path):
+    def kill(activity, *_):
+        if activity == "evaluating":
+            raise KeyboardInterrupt
+
+    folder, done = shutil.copytree(run, tmp_path / "run"), []
+    settings = Settings(pretrain=True, steps=2, **QUICK)
+    with pytest.raises(KeyboardInterrupt):
+        train(corpus, folder, settings, overwrite=True, progress=kill)
+    assert all(path.read_bytes() == (folder / path.name).read_bytes() for path in run.iterdir())
+    train(corpus, folder, settings, overwrite=True, progress=lambda _, step, __: done.append(step))
+    assert not any(done) and load_run(folder).metadata is None  # it resumed after the last step
+    kept = {"printed", "run.json", "metrics.json", "model.safetensors", "checkpoint.safetensors"}
+    assert {path.name for path in folder.iterdir()} == kept
+
+
+def test_a_recording_named_like_a_result_is_never_overwritten(corpus, tmp_path):
+    (tmp_path / "test.npz").write_text("mine")
+    with pytest.raises(InputError, match=r"test\.npz is not from a run"):
+        train(corpus, tmp_path, Settings(steps=1), overwrite=True)
+    assert (tmp_path / "test.npz").read_text() == "mine"
+
+
 def test_generated_data_says_so_and_replaces_no_real_corpus(tmp_path):
     assert "generated, not recorded" in command(
         data, "data", "generate", "-o", tmp_path, "--rate", 200

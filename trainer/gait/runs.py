@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -47,15 +48,15 @@ def train(
         testing = np.arange(len(cycles)) >= len(cycles) * 3 // 4
         note = "there is one subject or no ids, so the last quarter of the cycles tests"
     pool, test = cycles[~testing], cycles[testing]
-    _claim(folder, source, recipe.model_dump() | {"test": held_out}, overwrite)
-    estimator, losses = fit_estimator(pool, recipe, progress)
-    estimator.require_unseen(test)
-    progress("exporting", 0, 0)
-    estimates = {recipe.model: estimator.estimate(test), **baselines(pool, test)}
-    notes = [note, f"kept epoch {np.argmin(losses) + 1} of {len(losses)}"]
-    return _write(
-        estimator, pool, test, estimates, folder, {"notes": notes, "validation_loss": losses}
-    )
+    with _claiming(folder, source, recipe.model_dump() | {"test": held_out}, overwrite) as place:
+        estimator, losses = fit_estimator(pool, recipe, progress)
+        estimator.require_unseen(test)
+        progress("exporting", 0, 0)
+        estimates = {recipe.model: estimator.estimate(test), **baselines(pool, test)}
+        notes = [note, f"kept epoch {np.argmin(losses) + 1} of {len(losses)}"]
+        return _write(
+            estimator, pool, test, estimates, place, {"notes": notes, "validation_loss": losses}
+        )
 
 
 def adapt(
@@ -76,11 +77,12 @@ def adapt(
     base.require_unseen(test)
     unadapted = base.estimate(test)
     weights = hashlib.sha256((start / files.ESTIMATOR).read_bytes()).hexdigest()
-    _claim(folder, source, {"start": weights, "count": count, "subject": chosen}, overwrite)
-    estimator = base.adapted(calibration)
-    estimates = {"adapted": estimator.estimate(test), "unadapted": unadapted}
-    notes = [f"{ADAPTATION_STEPS} steps on {count} cycles"]
-    return _write(estimator, calibration, test, estimates, folder, {"notes": notes})
+    job = {"start": weights, "count": count, "subject": chosen}
+    with _claiming(folder, source, job, overwrite) as place:
+        estimator = base.adapted(calibration)
+        estimates = {"adapted": estimator.estimate(test), "unadapted": unadapted}
+        notes = [f"{ADAPTATION_STEPS} steps on {count} cycles"]
+        return _write(estimator, calibration, test, estimates, place, {"notes": notes})
 
 
 def study(
@@ -99,11 +101,11 @@ def study(
         raise InputError(
             f"{source} has one subject or no ids. Give a `subject` column, or use `imu train`."
         )
-    _claim(folder, source, recipe.model_dump() | {"shares": sorted(shares)}, overwrite)
-    path = folder / files.METRICS
-    metrics: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else {"folds": {}}
-    for subject in subjects:
-        if subject not in metrics["folds"]:
+    job = recipe.model_dump() | {"shares": sorted(shares)}
+    with _claiming(folder, source, job, overwrite) as place:
+        path = place / files.METRICS
+        metrics: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else {"folds": {}}
+        for subject in [s for s in subjects if s not in metrics["folds"]]:
             own = cycles.subjects == subject
             # One test set for every share, so that they can be compared.
             calibration, test = _calibration(
@@ -117,7 +119,7 @@ def study(
                 adapted = base.adapted(calibration[: _count(share, own.sum())])
                 estimates[f"adapted on {100 * share:g}%"] = adapted.estimate(test)
             drawn = {name: estimates[name] for name in ("unadapted", list(estimates)[-1])}
-            draw_envelopes(test, drawn, folder / f"envelopes-{everyone.index(subject) + 1}.png")
+            draw_envelopes(test, drawn, place / f"envelopes-{everyone.index(subject) + 1}.png")
             scores = {name: score(test, estimate) for name, estimate in estimates.items()}
             folds = metrics["folds"] | {subject: {"epochs": len(losses), "scores": scores}}
             metrics = {"format": FORMAT, **_over_subjects(folds), "folds": folds}
@@ -161,13 +163,14 @@ def _calibration(own: Cycles, count: int, seed: int) -> tuple[Cycles, Cycles]:
     return own[order[:count]], own[order[count:]]
 
 
-def _claim(folder: Path, source: Path, job: dict[str, Any], overwrite: bool) -> None:
+def _claiming(
+    folder: Path, source: Path, job: dict[str, Any], overwrite: bool
+) -> AbstractContextManager[Path]:
     if source.resolve().parent == folder.resolve() and source.name in (TEST_CYCLES, *files.RESULTS):
         raise InputError(f"The run would write over {source}. Choose another output folder.")
     with source.open("rb") as file:
-        files.claim_folder(
-            folder, job | {"data": hashlib.file_digest(file, "sha256").hexdigest()}, overwrite
-        )
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return files.claiming(folder, job | {"data": digest}, overwrite)
 
 
 def _over_subjects(folds: dict[str, Any]) -> dict[str, Any]:

@@ -79,11 +79,11 @@ def adapt(
         }
     weights = hashlib.sha256((start / files.WEIGHTS).read_bytes()).hexdigest()
     job = describe(settings, [dataset], [calibration, test]) | {"start": weights}
-    files.claim_folder(folder, job, overwrite)
     answerable = windows_for(run, signals, test[test.label.isin(run.metadata.classes)])
     data = Data(training, answerable, split, run.metadata, signals.notes + notes + adapted.notes)
     facts = {"steps": adapted.steps, "changed": adapted.changed, "scores": scores}
-    return write_run(run, data, folder, facts)
+    with files.claiming(folder, job, overwrite) as place:
+        return write_run(run, data, place, facts)
 
 
 def _dataset(recordings: Path, settings: Calibration, choices: Choices) -> Dataset:

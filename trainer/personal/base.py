@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,8 +23,7 @@ from ..models.liteemg_fm import Framing
 from ..models.montage import REACH_CM, MontageModel, Position
 from ..run import PAPER_RATE, Architecture, Run
 from ..settings import Settings
-from ..storage import FORMAT
-from ..training import Data, Progress, export_run, prepare
+from ..training import Data, Progress, export_run, prepare, trained_on
 from ..windows import evenly
 from .episodes import Episodes, Matching
 from .voting import network, vote
@@ -92,9 +92,8 @@ def fit_base(
         progress(f"training, loss {loss:.3f}", step, recipe.steps)
     for model in models[1:]:
         model.encoder.load_state_dict(models[0].encoder.state_dict())
-    seen = frozenset(trial for part in data for trial in part.training.trials.identity) - {""}
     return [
-        Run(model.cpu().eval(), architecture, part.metadata, seen)
+        Run(model.cpu().eval(), architecture, part.metadata, trained_on(data))
         for model, architecture, part in zip(models, architectures, data, strict=True)
     ]
 
@@ -117,16 +116,18 @@ def train_base(
     data = [prepare(d, a, Settings()) for d, a in zip(datasets, architectures, strict=True)]
     folders = [folder / d.name if len(datasets) > 1 else folder for d in datasets]
     job = describe(recipe, datasets, [part.training.trials for part in data])
-    for claimed in dict.fromkeys([folder, *folders]):
-        files.claim_folder(claimed, job, overwrite)
-
-    runs = fit_base(architectures, data, recipe, progress, folder / files.CHECKPOINT)
-    progress("exporting", 0, 0)
     results = {}
-    for run, part, place in zip(runs, data, folders, strict=True):
-        scores = {"none": vote(network(run.model), part.test)}
-        facts = {"steps": recipe.steps, "split": part.split.model_dump(), "scores": scores}
-        results[place] = write_run(run, part, place, facts)
+    with ExitStack() as claims:
+        places = {
+            each: claims.enter_context(files.claiming(each, job, overwrite))
+            for each in dict.fromkeys([folder, *folders])
+        }
+        runs = fit_base(architectures, data, recipe, progress, places[folder] / files.CHECKPOINT)
+        progress("exporting", 0, 0)
+        for run, part, each in zip(runs, data, folders, strict=True):
+            scores = {"none": vote(network(run.model), part.test)}
+            facts = {"steps": recipe.steps, "split": part.split.model_dump(), "scores": scores}
+            results[each] = write_run(run, part, places[each], facts)
     return results
 
 
@@ -150,11 +151,7 @@ def write_run(run: Run, data: Data, folder: Path, facts: dict[str, Any]) -> dict
     export_onnx(
         run.model.encoder, probes, folder / files.EMBEDDING, metadata, "embedding", LOOSE_TOLERANCE
     )
-    metrics = {
-        "format": FORMAT,
-        "window": run.architecture.window,
-        "rate": run.architecture.rate,
-        "parameters": sum(parameter.numel() for parameter in run.model.parameters()),
+    metrics = run.summary() | {
         "classes": run.metadata.classes,
         "onnx_error": error,
         "notes": data.notes,

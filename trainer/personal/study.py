@@ -50,23 +50,22 @@ def study(
     for subject in subjects:  # so that no fold fails after hours of others
         _divide(dataset, trials, subject)
     job = describe(recipe, [dataset], [trials]) | {"budgets": sorted(budgets)}
-    files.claim_folder(folder, job, overwrite)
-
-    path = folder / files.METRICS
-    metrics: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else {"rows": []}
-    for subject in subjects:
-        if subject not in {row["subject"] for row in metrics["rows"]}:
-            base = fit_without(subject, dataset, recipe, progress)
-            progress(f"adapting to subject {subject}", 0, 0)
-            rows = [*metrics["rows"], *score_fold(base, dataset, subject, budgets, recipe.seed)]
-            metrics = {
-                "format": FORMAT,
-                "steps": recipe.steps,
-                "summary": summarise(rows),
-                "rows": rows,
-            }
-            files.write_json(path, metrics)
-    _draw_curves(pd.DataFrame(metrics["summary"]), folder / CURVES)
+    with files.claiming(folder, job, overwrite) as place:
+        path = place / files.METRICS
+        metrics: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else {"rows": []}
+        for subject in subjects:
+            if subject not in {row["subject"] for row in metrics["rows"]}:
+                base = fit_without(subject, dataset, recipe, progress)
+                progress(f"adapting to subject {subject}", 0, 0)
+                rows = [*metrics["rows"], *score_fold(base, dataset, subject, budgets, recipe.seed)]
+                metrics = {
+                    "format": FORMAT,
+                    "steps": recipe.steps,
+                    "summary": summarise(rows),
+                    "rows": rows,
+                }
+                files.write_json(path, metrics)
+        _draw_curves(pd.DataFrame(metrics["summary"]), place / CURVES)
     return metrics
 
 
