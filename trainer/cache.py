@@ -19,7 +19,7 @@ from liteemg.common.files import replacing
 from .corpus import Dataset
 from .recording import Floats, Recording
 
-VERSION = 1  # raise it when readers or filters come to give other samples
+VERSION = 2  # raise it when readers or filters come to give other samples
 # Files that a reader opens beside the one that it is given.
 COMPANIONS = ((".hea", ".dat"), (".dat", ".hea"), ("_emg.npy", "_ann.npy"), ("_Data.", "_Label."))
 

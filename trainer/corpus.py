@@ -1,7 +1,5 @@
 """A corpus: data sets described by a TOML file."""
 
-import glob
-import re
 import tomllib
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,12 +11,12 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat
 from liteemg.common.documents import require_format, validated
 from liteemg.common.errors import InputError
 
+from .file_pattern import FilePattern
 from .readers import find_layout, read_recordings
 from .readers.sheet import Choices, Names
-from .recording import REST, UNLABELLED, Recording, canonical, expand, natural, number_repetitions
+from .recording import REST, UNLABELLED, Recording, canonical, expand, number_repetitions
 
 FORMAT = 1
-FIELDS = ("subject", "session", "repetition", "label")
 SMALLEST_RING = 6  # fewer electrodes are taken to sit on chosen muscles, not in a band
 
 Id = Annotated[str, AfterValidator(canonical)]
@@ -56,25 +54,14 @@ class Dataset(Choices):
 
     def paths(self) -> dict[Path, dict[str, str]]:
         """The matching files, each with the fields that its name gives."""
-        wildcards, pattern = "", ""
-        for part in re.split(r"(\{\w*\}|\*\*/|\*)", Path(self.files).expanduser().as_posix()):
-            if part in ("*", "**/"):
-                wildcards, pattern = wildcards + part, pattern + ("[^/]*" if part == "*" else ".*?")
-            elif part.startswith("{"):
-                if (field := part[1:-1]) not in FIELDS:
-                    raise InputError(f"{self.name}: `files` has {part}. Use one of {FIELDS}.")
-                again = f"<{field}>" in pattern
-                pattern += f"(?P={field})" if again else f"(?P<{field}>[^/]+?)"
-                wildcards += "" if wildcards.endswith("*") else "*"
-            else:
-                wildcards, pattern = wildcards + glob.escape(part), pattern + re.escape(part)
-        names = glob.glob(wildcards, root_dir=self.folder, recursive=True)  # noqa: PTH207
+        pattern = FilePattern(self.files)
         paths = {}
-        for name in sorted(names, key=natural):
-            found = re.fullmatch(pattern, Path(name).as_posix())
-            if found and not any(map(Path(name).match, self.exclude)):
-                fields = {key: canonical(value) for key, value in found.groupdict().items()}
-                if "subject" not in fields or self._wants(fields["subject"]):
+        for name in pattern.names(self.folder):
+            if not any(map(Path(name).match, self.exclude)):
+                fields = pattern.fields(name)
+                if fields is not None and (
+                    "subject" not in fields or self._wants(fields["subject"])
+                ):
                     paths[self.folder / name] = fields
         if not paths:
             raise InputError(f"{self.name}: no file matches {self.folder / self.files}.")
@@ -140,8 +127,9 @@ class _CorpusFile(BaseModel):
     datasets: dict[str, dict[str, Any]] = Field(min_length=1)
 
 
-def load_corpus(path: Path) -> list[Dataset]:
+def load_corpus(path: Path | str) -> list[Dataset]:
     """Read a corpus file. Its paths are relative to it."""
+    path = Path(path)
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:

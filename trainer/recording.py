@@ -86,11 +86,17 @@ def find_trials(labels: NDArray[Any], repetitions: NDArray[Any]) -> tuple[Trial,
 
 def number_repetitions(trials: list[Trial], rest: str) -> tuple[Trial, ...]:
     """Count each gesture's occurrences where the file does not. A pause joins the next gesture."""
+    labels = [trial.label for trial in trials]
+    pauses = {rest, UNLABELLED}
+    if pauses.isdisjoint(labels):
+        # Every second trial is a pause by whatever name. Counted as a gesture, it would have the
+        # last repetitions to itself, and they are the ones that test.
+        pauses = next((set(labels[n::2]) for n in (0, 1) if len(set(labels[n::2])) == 1), pauses)
     seen: Counter[str] = Counter()
     numbered: list[Trial] = []
     repetition = "1"
     for index, trial in enumerate(trials):
-        if trial.repetition or trial.label not in (rest, UNLABELLED):
+        if trial.repetition or trial.label not in pauses:
             seen[trial.label] += 1
             repetition = trial.repetition or str(seen[trial.label])
             numbered += [

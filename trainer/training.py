@@ -26,6 +26,7 @@ from .models.autoencoder import MaskedAutoencoder
 from .models.gate import Gate
 from .models.liteemg_fm import PAPER_FLOOR, Framing, LiteEmgFm
 from .objectives import Classification, Sampler, Waking, fit_prototypes, masked_error
+from .readers.sheet import listed
 from .recording import REST, UNLABELLED, natural
 from .run import Architecture, Run
 from .settings import DEFAULTS, Settings
@@ -133,6 +134,8 @@ def prepare(dataset: Dataset, architecture: Architecture, settings: Settings) ->
         training = labelled(training, settings.label_fraction, settings.seed)
         test = labelled(test)
         classes, index = choose_classes(dataset, training, test, gate)
+        if untested := sorted(set(training.label) - set(test.label), key=natural):
+            notes.append(f"in no test trial, and so not scored: {listed(untested)}")
         metadata = Metadata(
             task="gate" if gate else "gesture",
             classes=classes,

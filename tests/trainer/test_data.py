@@ -8,7 +8,8 @@ from scipy import signal
 from liteemg.common.conditioning import Filter
 from liteemg.common.errors import InputError
 from liteemg.trainer.cache import load_signals
-from liteemg.trainer.corpus import Split, load_corpus
+from liteemg.trainer.corpus import Dataset, Split, load_corpus
+from liteemg.trainer.recording import Trial, number_repetitions
 from liteemg.trainer.splits import labelled, split_trials
 from liteemg.trainer.windows import Windows, fit_conditioning
 
@@ -142,3 +143,37 @@ def test_the_filter_is_causal_and_passes_only_emg(source, rate):
 
 def test_an_envelope_keeps_its_level():
     np.testing.assert_allclose(Filter.design(100, 200, 0).apply(np.full((99, 1), 3))[50:], 3, 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("files", "name", "fields"),
+    [
+        (
+            "{label}_{repetition}.csv",
+            "wrist_flex_12.CSV",
+            {"label": "wrist_flex", "repetition": "12"},
+        ),
+        ("{label}{repetition}.csv", "fist12.csv", {"label": "fist", "repetition": "12"}),
+        ("{subject}_{label}.csv", "Zoë_open_hand.csv", {"subject": "zoë", "label": "open_hand"}),
+        ("{label}_*_*.csv", "fist_may_2.csv", {"label": "fist"}),
+        ("{subject}_*.csv", "ann_may_2.csv", {"subject": "ann"}),
+    ],
+)
+def test_what_a_name_says(tmp_path, files, name, fields):
+    (tmp_path / name).touch()
+    assert Dataset(name="arm", folder=tmp_path, files=files).paths() == {tmp_path / name: fields}
+
+
+def test_a_label_that_could_be_cut_short_is_refused(tmp_path):
+    (tmp_path / "wrist_flex_1.csv").touch()
+    with pytest.raises(InputError, match="could be 'wrist' or 'wrist_flex'"):
+        Dataset(name="arm", folder=tmp_path, files="{label}_*.csv").paths()
+
+
+@pytest.mark.parametrize(
+    ("labels", "repetitions"),
+    [("01020102", "11112222"), ("1020102", "1112222"), ("01010", "11222"), ("123123", "111222")],
+)
+def test_a_pause_by_any_name_joins_the_next_gesture(labels, repetitions):
+    trials = [Trial(n, n + 1, label) for n, label in enumerate(labels)]
+    assert "".join(t.repetition for t in number_repetitions(trials, "rest")) == repetitions

@@ -16,12 +16,13 @@ from typer.testing import CliRunner
 from liteemg.cli import data
 from liteemg.cli import train as train_commands
 from liteemg.common.errors import InputError
+from liteemg.trainer.corpus import Dataset
 from liteemg.trainer.generate import CLASSES, generate_corpus, generate_emg
 from liteemg.trainer.prediction import predict
 from liteemg.trainer.reference import load_reference
-from liteemg.trainer.run import load_run
+from liteemg.trainer.run import Architecture, load_run
 from liteemg.trainer.settings import Settings
-from liteemg.trainer.training import train
+from liteemg.trainer.training import prepare, train
 
 QUICK = {"window": 1.0, "depth": 1, "batch": 32}
 
@@ -189,6 +190,14 @@ def test_a_recording_named_like_a_result_is_never_overwritten(corpus, tmp_path):
     with pytest.raises(InputError, match=r"test\.npz is not from a run"):
         train(corpus, tmp_path, Settings(steps=1), overwrite=True)
     assert (tmp_path / "test.npz").read_text() == "mine"
+
+
+def test_a_class_that_is_not_tested_is_named(tmp_path):
+    emg = np.random.default_rng(0).normal(size=(1000, 2))
+    np.savez(tmp_path / "arm.npz", emg=emg, label=np.repeat(list("abcab"), 200), rate=200)
+    dataset, settings = Dataset(name="arm", folder=tmp_path, files="arm.npz"), Settings(window=0.5)
+    data = prepare(dataset, Architecture.plan(settings, 200, 2), settings)
+    assert data.notes == ["arm: in no test trial, and so not scored: c"]
 
 
 def test_generated_data_says_so_and_replaces_no_real_corpus(tmp_path):
