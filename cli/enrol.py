@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from liteemg.hil.limits import LEAST_SIMILARITY
+from liteemg.codegen.scenarios import LEAST_SIMILARITY
 
 from .tables import print_table
 from .verify import BuildFolder, Json

@@ -28,6 +28,7 @@ StandIn = Annotated[Path | None, Option(help="Stands for the sensor, on sim or h
 RunAs = Annotated[str | None, Option(help="Run as offload, split or edge. [default: as compiled]")]
 Threshold = Annotated[float | None, Option(help="The gate's probability that wakes the model.")]
 Smoothing = Annotated[float | None, Option(help="The past's share in each decision, 0 to 1.")]
+Storage = Annotated[Path | None, Option(help="The flash that `hil enrol` kept, on sim or host.")]
 
 _DELAYS = {
     "latency_ms": "last sample to decision, gate already open",
@@ -51,6 +52,7 @@ def replay(
     ] = False,
     plot: Annotated[Path | None, Option(help="Draw it in this PNG, SVG or PDF.")] = None,
     json: Annotated[Path | None, Option(help="Write every decision to this JSON file.")] = None,
+    storage: Storage = None,
     layout: Layout = None,
     rate: Rate = None,
     channels: Channels = None,
@@ -67,7 +69,7 @@ def replay(
     from .training_report import progress_bar
 
     deployment, settings = load_deployment(build), _settings(scenario, threshold, smoothing)
-    check_destinations([json, plot], build, recording)
+    check_destinations([json, plot], build, recording, storage)
     if plot:
         with needing_train_extra():
             from liteemg.hil.replay_plot import check_plot, plot_replay
@@ -76,7 +78,9 @@ def replay(
     stream = part_of(stream, deployment.application.rate, start, seconds)
     with progress_bar(quiet=not sys.stderr.isatty()) as progress:
         access = Access(flash, wait)
-        result = replay(deployment, stream, target, settings, whole_windows, progress, access)
+        result = replay(
+            deployment, stream, target, settings, whole_windows, progress, access, storage
+        )
     _print_replay(result)
     if json:
         write_json(json, result.as_dict())
@@ -94,6 +98,7 @@ def serve(
     smoothing: Smoothing = None,
     recording: StandIn = None,
     rate: Rate = None,
+    storage: Storage = None,
 ) -> None:
     """Run the host's half of a scenario, and print each decision as a line of JSON."""
     from liteemg.codegen.deployment import load_deployment
@@ -102,7 +107,7 @@ def serve(
     deployment, settings = load_deployment(build), _settings(scenario, threshold, smoothing)
     counts = _read(deployment, recording, rate=rate).counts if recording else None
     with suppress(KeyboardInterrupt):
-        for decision in serve(deployment, target, settings, counts):
+        for decision in serve(deployment, target, settings, counts, storage):
             print(jsonlib.dumps(decision.as_dict(deployment.application)), flush=True)
 
 
@@ -170,6 +175,12 @@ def _print_replay(result: "Replay") -> None:
         f"{verdicts.count('RESTING')} resting, {verdicts.count('NO_DECISION')} with no decision; "
         f"{late} more were passed over to keep up"
     )
+    if rejected := verdicts.count("REJECTED"):
+        print(f"{rejected} were rejected, as near no prototype")
+    if unanswered := verdicts.count("NOT_ENROLLED"):
+        print(
+            f"{unanswered} found nobody enrolled; run `hil enrol`, and give sim or host --storage"
+        )
     for fault, names in result.flagged().items():
         print(f"{fault} at some time: {', '.join(names)}")
     if (accuracy := result.accuracy())[1]:

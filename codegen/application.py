@@ -21,6 +21,7 @@ from liteemg.common.documents import require_format, validated
 from liteemg.common.errors import InputError
 
 from .model_file import ModelFile
+from .scenarios import LEAST_SIMILARITY
 
 FORMAT = 1
 MOST_CHANNELS, MOST_CLASSES = 32, 256
@@ -43,6 +44,7 @@ class Behaviour(Frozen):
     tolerated_faults: Annotated[int, Field(ge=0, le=MOST_CHANNELS)] = 0
     threshold: Annotated[float, Field(ge=0, le=1)] = 0.5
     smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    min_similarity: Annotated[float, Field(ge=-1, le=1)] = LEAST_SIMILARITY
     block_seconds: Annotated[_Positive, Field(le=1)] = 0.01  # between the sensor's deliveries
     backlog_seconds: Annotated[_Positive, Field(le=60)] = 2.0  # that the ring holds unread
 
@@ -73,6 +75,7 @@ class Stage(Frozen):
     classes: tuple[str, ...]
     rest: NonNegativeInt | None
     gives_probabilities: bool
+    embedding: NonNegativeInt = 0  # its width, if enrolled prototypes decide and not the model
 
 
 class Application(Behaviour):
@@ -163,6 +166,8 @@ def describe_application(
     main = _stage(model, "model", known, file.model, rate, names)
     if not 2 <= len(main.classes) <= MOST_CLASSES:
         raise InputError(f"the application needs a classifier of 2 to {MOST_CLASSES} classes")
+    if main.embedding and file.smoothing:
+        raise InputError(f"{model.path} gives no probabilities to smooth; leave out `smoothing`")
     second = None
     if gate:
         second = _stage(gate, "gate", read_metadata(gate), file.gate, rate, names)
@@ -207,6 +212,7 @@ def _stage(
     """What the table says, and otherwise what the metadata says."""
     where = f"under [{role}] in a --conditioning file"
     rows, length = model.window()
+    embedding = model.class_count() if role == "model" and model.gives_embedding() else 0
     values: dict[str, Any] = {
         "rate": sensor_rate,
         "channels": range(1, min(rows, len(names)) + 1),
@@ -232,7 +238,9 @@ def _stage(
             "rest": None if known.rest is None else known.classes[known.rest],
         }
     values |= table.model_dump(exclude_none=True)
-    if missing := [key for key in ("high_pass", "deviation") if key not in values]:
+    if embedding and not known and not table.classes:
+        del values["classes"]
+    if missing := [key for key in ("high_pass", "deviation", "classes") if key not in values]:
         raise InputError(f"{model.path} has no metadata; give its `{missing[0]}` {where}")
 
     channels, classes, rest = values["channels"], values["classes"], values.get("rest")
@@ -241,8 +249,9 @@ def _stage(
     for key in ("mean", "deviation"):
         if np.size(values[key]) not in (1, len(channels)):
             raise InputError(f"give one `{key}`, or one for each of {len(channels)} rows, {where}")
-    if len(classes) != model.class_count() or rest not in (None, *classes):
-        raise InputError(f"list {model.class_count()} `classes`, `rest` among them, {where}")
+    count = len(classes) if embedding else model.class_count()
+    if len(classes) != count or rest not in (None, *classes):
+        raise InputError(f"list {count} `classes`, `rest` among them, {where}")
     conditioning = Conditioning(
         source_channels=names,
         filter=Filter.design(sensor_rate, values["rate"], values["high_pass"]),
@@ -257,4 +266,5 @@ def _stage(
         classes=classes,
         rest=classes.index(rest) if rest in classes else None,
         gives_probabilities=model.gives_probabilities(),
+        embedding=embedding,
     )

@@ -53,7 +53,13 @@ def deploy_model(
     application = describe_application(whole, gate_file, setup.conditioning, options.hop)
     if not application:
         notes.append("there is no application: the model has no metadata, and no --conditioning")
-    cut = None if setup.scenario is Mode.OFFLOAD else find_cut(whole.source, setup.cut)
+    enrols = application and application.model.embedding
+    if enrols and (setup.scenario is not Mode.EDGE or setup.cut):
+        raise InputError(
+            f"{model} gives an embedding, which only the device compares with its prototypes; "
+            "use --scenario edge with no --cut, or compile a classifier"
+        )
+    cut = None if enrols or setup.scenario is Mode.OFFLOAD else find_cut(whole.source, setup.cut)
     cut_size = prod(whole.source.shapes[cut]) if cut else 0
     parts = Parts(setup.scenario, load_board(options.board), options.cores, application)
 

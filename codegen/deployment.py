@@ -62,6 +62,8 @@ class Deployment:
     @property
     def modes(self) -> list[Mode]:
         """Where it can be told to run the model."""
+        if self.record.application and self.record.application.model.embedding:
+            return [Mode.EDGE]
         split = [Mode.SPLIT] if self.tokens else []
         return sorted({Mode.OFFLOAD, *split, self.record.scenario})
 

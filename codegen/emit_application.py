@@ -22,11 +22,12 @@ from .render import render
 from .scenarios import Mode
 
 SECTIONS = 3  # of the high-pass filter
+RECORD_HEADER_BYTES = 28
 ANSWER_OUTPUTS = 64
 # A float stage may round otherwise than its reference. Broken kernels miss by far more than this.
 ANSWER_TOLERANCE = 0.25
 # Bounds, which a test holds to the linker's figures.
-_CODE_BYTES = 12 << 10
+_CODE_BYTES, _ENROL_CODE_BYTES = 12 << 10, 2 << 10
 _SMALL_STATE_BYTES, _STATE_BYTES_PER_CHANNEL = 5 << 10, 800
 
 
@@ -48,7 +49,12 @@ def emit_application(parts: Parts, digest: str) -> dict[str, bytes]:
     if not application:
         coder = [file for file in fixed if "coding" in file.name]
         return {file.name: file.read_bytes() for file in coder if parts.scenario is Mode.OFFLOAD}
-    shared = ("runtime/hil_frame.c", "runtime/hil_frame.h", "include/liteemg.h")
+    shared = ["runtime/hil_frame.c", "runtime/hil_frame.h", "include/liteemg.h"]
+    if application.model.embedding and parts.model:
+        program = parts.model.manifest.program
+        if program.encoding(program.outputs[0]).bits != 16:
+            raise InputError("enrolment needs a 16-bit `embedding`; compile the float model")
+        shared += ["runtime/liteemg_enrol.c", "runtime/liteemg_enrol.h"]
     sources = {file.name: file.read_bytes() for file in (*fixed, *map(firmware.joinpath, shared))}
     tokens = parts.tokens
     variables = {
@@ -76,6 +82,11 @@ def emit_application(parts: Parts, digest: str) -> dict[str, bytes]:
     return dict(sorted(sources.items()))
 
 
+def record_bytes(classes: int, width: int) -> int:
+    """Of a wearer's prototypes, as LITEEMG_ENROL_WORDS counts them."""
+    return RECORD_HEADER_BYTES + 4 * (classes + 1) * (width + 1)
+
+
 def total_memory(parts: Parts, cut_size: int = 0) -> Memory:
     each = [compiled.manifest.memory for compiled in (parts.model, parts.gate) if compiled]
     each.append(_application_memory(parts, cut_size))
@@ -96,7 +107,10 @@ def _application_memory(parts: Parts, cut_size: int) -> Memory:
     large += 2 * (parts.tokens.bytes if parts.tokens else 2 * cut_size)
     small = _SMALL_STATE_BYTES + _STATE_BYTES_PER_CHANNEL * max(len(application.channels), rows)
     small += 16 * len(application.model.classes)
-    tables = 0
+    tables, code = 0, _CODE_BYTES
+    if width := application.model.embedding:
+        large += record_bytes(len(application.model.classes), width)
+        small, code = small + 2 * width, code + _ENROL_CODE_BYTES
     for stage, compiled in zip(application.stages, (parts.model, parts.gate), strict=False):
         program = compiled and compiled.manifest.program
         bits = program.encoding(program.inputs[0]).bits if program else FLOAT_BITS
@@ -109,7 +123,7 @@ def _application_memory(parts: Parts, cut_size: int) -> Memory:
         tables += table.nbytes + 12 * len(table)
     if not parts.board.psram_bytes:
         small, large = small + large, 0
-    return Memory(0, small, large, _CODE_BYTES + tables)
+    return Memory(0, small, large, code + tables)
 
 
 def polyphase(design: Filter) -> Array:

@@ -44,6 +44,9 @@ class ModelFile:
             raise InputError(f"{self.path} must give logits or probabilities; leave out its ArgMax")
         return prod(self.source.shapes[output])
 
+    def gives_embedding(self) -> bool:
+        return [output.name for output in self.original.graph.output] == ["embedding"]
+
     def gives_probabilities(self) -> bool:
         node = self.source.producers.get(self.source.outputs[0])
         while node and node.op in _RESHAPING:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from liteemg.common.errors import InputError
 
+LEAST_SIMILARITY = 0.5  # to a wearer's nearest prototype, under which a window is rejected
+
 
 class Mode(IntEnum):
     """liteemg_mode in firmware/app/liteemg_app.h. The first three are the paper's A, B and C."""

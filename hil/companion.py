@@ -220,7 +220,7 @@ class Companion:
         self._link_bytes = 0
         if decision.verdict is Verdict.ASKED_HOST:
             decision = self._finish(decision)
-        elif decision.verdict is Verdict.DECIDED and self._deployment.model:
+        elif len(body) > STORED_DECISION.size and self._deployment.model:
             program = self._deployment.model.manifest.program
             encoding = program.encoding(program.outputs[0])
             stored = np.frombuffer(body, encoding.dtype, offset=STORED_DECISION.size)

@@ -21,6 +21,8 @@ class Verdict(IntEnum):
     RESTING = 1
     NO_DECISION = 2
     ASKED_HOST = 3
+    REJECTED = 4
+    NOT_ENROLLED = 5
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,12 @@ class Decision:
             return [name for bit, name in enumerate(application.channels) if mask >> bit & 1]
 
         decided = self.verdict is Verdict.DECIDED
+        compared = decided or self.verdict is Verdict.REJECTED
         return {
             "seconds": round(self.seconds(application), 6),
             "verdict": self.verdict.name.lower(),
             "class": application.model.classes[self.label] if decided else None,
-            "confidence": round(self.confidence, 4) if decided else None,
+            "confidence": round(self.confidence, 4) if compared else None,
             "gate": round(self.gate, 4),
             "mode": str(self.mode),
             "dead": named(self.dead),
@@ -84,6 +87,8 @@ class Settings:
             raise InputError(f"the smoothing runs from 0 to under 1, not to {self.smoothing:g}")
 
     def applied_to(self, application: Application) -> Application:
+        if self.smoothing and application.model.embedding:
+            raise InputError("an embedding has no probabilities to smooth; leave out --smoothing")
         given = {"threshold": self.threshold, "smoothing": self.smoothing}
         return application.model_copy(update={k: v for k, v in given.items() if v is not None})
 

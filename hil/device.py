@@ -67,6 +67,11 @@ class Server:
             for offset in range(0, size, self.chunk_bytes)
         )
 
+    def write(self, index: int, data: bytes) -> None:
+        for offset in range(0, len(data), self.chunk_bytes):
+            chunk = data[offset : offset + self.chunk_bytes]
+            self._ask(Command.WRITE, index, offset, len(chunk), chunk)
+
     def _ask(
         self, command: Command, index: int = 0, offset: int = 0, size: int = 0, data: bytes = b""
     ) -> tuple[Status, bytes]:
@@ -98,10 +103,7 @@ class Device(Server):
 
     def load(self, stored_inputs: Sequence[Array]) -> None:
         for index, stored in enumerate(stored_inputs):
-            data = stored.tobytes()
-            for offset in range(0, len(data), self.chunk_bytes):
-                chunk = data[offset : offset + self.chunk_bytes]
-                self._ask(Command.WRITE, index, offset, len(chunk), chunk)
+            self.write(index, stored.tobytes())
 
     def time(self) -> CycleSplit:
         """Run with no observer."""

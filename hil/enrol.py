@@ -8,28 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from liteemg.codegen.application import read_metadata
 from liteemg.codegen.build import Build
+from liteemg.codegen.deployment import load_deployment
 from liteemg.codegen.encoding import Array
 from liteemg.codegen.model_file import ModelFile
 from liteemg.codegen.samples import Samples
-from liteemg.codegen.storage import load_build
+from liteemg.codegen.scenarios import LEAST_SIMILARITY
+from liteemg.codegen.storage import is_deployment, load_build
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
 from .device import connect
 from .evaluation import Progress, evaluate, no_progress, open_case, quantise_inputs
 from .harness import most_gestures
-from .limits import LEAST_SIMILARITY
 from .report import Check, counted, document
 from .targets import Target, prepare_target
-from .wearer import REJECTED, Found, Wearer
+from .wearer import FLASH_MARK, REJECTED, Found, Wearer, nearest, read_flash
 
 ROUNDING = 1e-4  # of a cosine or a mean, between the target's float32 and Python's float64
 MOST_POINTS_LOST = 1.0  # of accuracy, to INT8
-_FLASH_MARK = b"liteemg flash, format 1\n"
 
 
 @dataclass(frozen=True)
@@ -47,15 +46,6 @@ class Enrolment:
 
     def as_dict(self) -> dict[str, Any]:
         return document({"passed": self.passed, **vars(self)})
-
-
-def nearest(embeddings: Array, means: Array, enrolled: Array, least: float) -> tuple[Array, Array]:
-    """What liteemg_enrol_classify computes: the decisions, and the cosine to every class."""
-    centre = means[enrolled].mean(0, np.float64)
-    cosines = np.full((len(embeddings), len(means)), -1.0)
-    distances = cdist(embeddings - centre, means[enrolled] - centre, "cosine")
-    cosines[:, enrolled] = 1 - np.nan_to_num(distances, nan=2)
-    return np.where(cosines.max(1) >= least, cosines.argmax(1), REJECTED), cosines
 
 
 def enrol(
@@ -85,7 +75,7 @@ def enrol(
         raise InputError("a board has its own flash; leave out --storage")
     if not -1 <= least <= 1:
         raise InputError(f"a similarity lies between -1 and 1, and {least} does not")
-    flash = None if is_board else _read_flash(storage)
+    flash = None if is_board else read_flash(storage)
 
     program, notes, checks = build.manifest.program, list[str](), []
     with prepare_target(build, target) as prepared:
@@ -100,7 +90,7 @@ def enrol(
                 saved, flash = wearer.prototypes(), None if is_board else wearer.flash()
             if storage and flash:
                 with replacing(storage) as scratch:
-                    scratch.write_bytes(_FLASH_MARK + flash)
+                    scratch.write_bytes(FLASH_MARK + flash)
 
         with _powered(prepared, build, len(classes), flash, notes) as wearer:
             counts, means = wearer.prototypes()
@@ -203,9 +193,13 @@ def _classes(build: Build) -> tuple[str, ...]:
             "compile the embedding.onnx of `liteemg adapt` or `liteemg personal train`"
         )
     metadata = read_metadata(ModelFile.read(build.float_model))
-    if metadata and len(metadata.classes) > most:
+    classes = metadata.classes if metadata else tuple(map(str, range(most)))
+    if is_deployment(build.folder):  # its application reads only a record of its own size
+        application = load_deployment(build.folder).record.application
+        classes = application.model.classes if application else classes
+    if len(classes) > most:
         raise InputError(f"this build's test firmware holds {most} gestures; adapt to fewer")
-    return metadata.classes if metadata else tuple(map(str, range(most)))
+    return classes
 
 
 def _labelled(build: Build, path: Path | None, classes: int) -> Samples | None:
@@ -215,12 +209,3 @@ def _labelled(build: Build, path: Path | None, classes: int) -> Samples | None:
     if samples.labels.size != len(samples) or not np.isin(samples.labels, range(classes)).all():
         raise InputError(f"each label in {path} must be a class's number, from 0 to {classes - 1}")
     return Samples(samples.inputs, samples.labels.ravel().astype(int))
-
-
-def _read_flash(path: Path | None) -> bytes:
-    content = path.read_bytes() if path and path.exists() else _FLASH_MARK
-    if not content.startswith(_FLASH_MARK):
-        raise InputError(
-            f"{path} is not a flash image of format 1; name a new file, or upgrade liteemg"
-        )
-    return content.removeprefix(_FLASH_MARK)

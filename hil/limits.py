@@ -8,7 +8,6 @@ from liteemg.common.errors import InputError
 
 DEFAULT_MIN_AGREEMENT = 0.9
 FEWEST_DECISIONS = 50  # among fewer, a near tie or two would break that floor
-LEAST_SIMILARITY = 0.5  # to a wearer's nearest prototype, under which `enrol` rejects a window
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,8 @@ def read_truth(output: Outputs, labels: Array | None) -> Truth:
         return Truth()
     if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all():
         return Truth(problem="the labels `y` are not all numbers, so they were not used")
+    if output.name == "embedding" and labels.size != output.float.size:
+        return Truth(problem="an embedding names no class; `hil enrol` scores the labels `y`")
     rows = labels.reshape(len(labels), -1)
     shape, classes = decisions(output, output.float).shape, class_count(output)
     whole = bool((rows % 1 == 0).all())

@@ -13,16 +13,21 @@ from liteemg.codegen.scenarios import Mode
 
 from .companion import HostModel
 from .decisions import Decision, Settings, Smoother, Verdict, probabilities
+from .wearer import nearest, prototypes_in
 
 # float32 conditioning moves a few inputs by a step, and a model passes that on as rounding noise.
 PROBABILITY_TOLERANCE = 0.1
+_WITHOUT_THE_MODEL = (Verdict.RESTING, Verdict.NO_DECISION)
 
 
 class Pipeline:
     """What the application should compute for each window of some counts."""
 
-    def __init__(self, deployment: Deployment, counts: Array, settings: Settings) -> None:
-        self._deployment, self._counts = deployment, counts
+    def __init__(
+        self, deployment: Deployment, counts: Array, settings: Settings, record: bytes | None = None
+    ) -> None:
+        """`record` holds the prototypes of a build that gives an embedding."""
+        self._deployment, self._counts, self._record = deployment, counts, record
         self._application = application = settings.applied_to(deployment.application)
         self._signals = [_conditioned(counts, stage, application) for stage in application.stages]
         self._host_model = cache(lambda mode: HostModel(deployment, mode))
@@ -65,6 +70,18 @@ class Pipeline:
             return self._host_model(mode)(_run(deployment.model, rows))
         return self._host_model(mode)(_tokens_of_whole(deployment, rows))
 
+    def cosines(self, window: int) -> Array | None:
+        """To each class's prototype, or None before enrolment."""
+        if not self._record or not (build := self._deployment.model):
+            return None
+        counts, means = prototypes_in(self._record, len(self._application.model.classes))
+        if np.count_nonzero(counts) < 2:
+            return None
+        program = build.manifest.program
+        means = program.encoding(program.outputs[0]).dequantise(means)
+        cosines: Array = nearest(self.outputs(window, Mode.EDGE)[None], means, counts > 0, -1)[1][0]
+        return cosines
+
     def differences(self, decisions: Sequence[Decision]) -> Iterator[str]:
         """How a device's decisions differ from these, by more than a close call explains."""
         application, smoother = self._application, Smoother(self._application)
@@ -87,6 +104,8 @@ class Pipeline:
                 decision.gate < np.float32(application.threshold)
             ):
                 yield f"{where} the threshold was not obeyed"
+            elif application.model.embedding and verdict not in _WITHOUT_THE_MODEL:
+                yield from (f"{where} {each}" for each in self._mismatches(decision))
             elif verdict is Verdict.DECIDED:
                 mean = smoother.add(self.outputs(window, decision.mode), decision.mode)
                 ours, best = mean[decision.label], mean.max()
@@ -95,6 +114,21 @@ class Pipeline:
                         f"{where} class {decision.label} has {decision.confidence:.3f}, "
                         f"and should have {ours:.3f} against the best's {best:.3f}"
                     )
+
+    def _mismatches(self, decision: Decision) -> Iterator[str]:
+        cosines, rejected = self.cosines(decision.window), decision.verdict is Verdict.REJECTED
+        if (cosines is None) != (decision.verdict is Verdict.NOT_ENROLLED):
+            yield "the prototypes in use are not those in storage"
+        elif cosines is not None:
+            best = cosines.max()
+            ours = best if rejected else cosines[decision.label]
+            if max(best - ours, abs(decision.confidence - ours)) > PROBABILITY_TOLERANCE:
+                yield (
+                    f"the cosine is {decision.confidence:.3f}, "
+                    f"and should be {ours:.3f} against the best's {best:.3f}"
+                )
+            elif rejected != (decision.confidence < np.float32(self._application.min_similarity)):
+                yield "the least similarity was not obeyed"
 
 
 def _conditioned(counts: Array, stage: Stage, application: Application) -> Array:

@@ -103,6 +103,8 @@ def plan(
     if not calibration.is_file():
         raise InputError(f"there is no {calibration}; pass --calibration with typical inputs")
     assert files[0]
+    if files[0].gives_embedding():
+        raise InputError(f"{model} gives an embedding, so it runs only as edge; plan a classifier")
     windows = load_samples(calibration, input_shapes(files[0].source)).inputs[0]
     if not setup.gate:
         assumed = replace(assumed, duty=1.0)

@@ -20,7 +20,7 @@ from .companion import Companion
 from .decisions import Decision, Settings, Verdict
 from .evaluation import Progress, no_progress
 from .pipeline import PROBABILITY_TOLERANCE, Pipeline
-from .replayed import ReplayedDevice, serving
+from .replayed import ReplayedDevice, serving, stored_record
 from .report import Check, counted, document
 
 _RATE_TOLERANCE = 0.01
@@ -178,29 +178,31 @@ def replay(
     whole_windows: bool = False,
     progress: Progress = no_progress,
     access: Access | None = None,
+    storage: Path | None = None,
 ) -> Replay:
     """Run the application on `sim`, `host` or a board, and check it against its Python twin.
 
-    `whole_windows` makes a build with a hop compute each window from nothing.
+    `whole_windows` makes a build with a hop compute each window from nothing. `storage` is the
+    file in which `hil enrol` kept a wearer's prototypes.
     """
     settings, application = settings or Settings(), deployment.application
     if len(stream.counts) < application.frames_until(0):
         seconds = application.frames_until(0) / application.rate
         raise InputError(f"the recording is shorter than the model's window of {seconds:g} s")
     companion, windows = Companion(deployment, settings), []
-    with serving(deployment, target, access=access) as server:
+    with serving(deployment, target, access=access, storage=storage) as server:
         device = ReplayedDevice(server, deployment, stream.counts)
         device.streaming = not whole_windows
         for each in timed_decisions(application, companion, device):
             windows.append(each)
             progress("seconds", int(each.seconds), int(len(stream.counts) / application.rate))
+        record = stored_record(server, deployment)
 
     # After a loss, the device's windows are no longer the recording's.
     sound = [each.decision for each in windows if not each.decision.lost_frames]
-    wrong = list(Pipeline(deployment, stream.counts, settings).differences(sound))
-    same = (
-        f"{counted(len(sound), 'window')} equal Python's, probabilities to {PROBABILITY_TOLERANCE}"
-    )
+    wrong = list(Pipeline(deployment, stream.counts, settings, record).differences(sound))
+    scores = "cosines" if application.model.embedding else "probabilities"
+    same = f"{counted(len(sound), 'window')} equal Python's, {scores} to {PROBABILITY_TOLERANCE}"
     lost = windows[-1].decision.lost_frames if windows else 0
     checks = [
         Check("twin", bool(sound) and not wrong, "; ".join(wrong[:3]) or same),
@@ -226,7 +228,7 @@ def timed_decisions(
                 link_ms=1000 * on_link,
                 work_ms=1000 * (moment.worked - worked),
                 span_ms=1000 * (seconds - (last.seconds if last else 0)),
-                follows=bool(last and last.decision.verdict is Verdict.DECIDED),
+                follows=bool(last and last.decision.verdict in (Verdict.DECIDED, Verdict.REJECTED)),
             )
             worked = moment.worked
             yield last

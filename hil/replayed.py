@@ -13,6 +13,7 @@ from pathlib import Path
 
 from liteemg.codegen.deployment import Deployment
 from liteemg.codegen.encoding import Array
+from liteemg.common.errors import InputError
 
 from .assumptions import LINK_BYTES_PER_SECOND
 from .boards import Access
@@ -22,9 +23,11 @@ from .flash import Firmware, read_sources
 from .harness import FIRMWARE, RUNTIME, compile_for_host
 from .protocol import Link
 from .targets import Target, board_target, process_target, work
+from .wearer import last_record, read_flash, record_size
 from .xtensa.toolchain import build_elf
 
 CODER_DIGEST = "liteemg_coding.c"
+RECORD_BUFFER = 1
 
 _ARRIVAL, _OUTCOME = struct.Struct("<3IH2?"), struct.Struct("<Q4I")
 _LINK_BUFFER_BYTES = 4096  # beyond this, a write waits
@@ -32,15 +35,39 @@ _LINK_BUFFER_BYTES = 4096  # beyond this, a write waits
 
 @contextmanager
 def serving(
-    deployment: Deployment, target: str, program: str = "application", access: Access | None = None
+    deployment: Deployment,
+    target: str,
+    program: str = "application",
+    access: Access | None = None,
+    storage: Path | None = None,
 ) -> Iterator[Server]:
-    """Run one of the programs in firmware/replay. A board is flashed only if `access` says so."""
+    """Run one of the programs in firmware/replay. A board is flashed only if `access` says so.
+
+    `storage` is the file in which `hil enrol` kept the flash of `sim` or `host`.
+    """
+    if storage and target not in ("sim", "host"):
+        raise InputError("a board has its own flash; leave out --storage")
+    record = last_record(read_flash(storage), deployment) if storage else b""
+    if record is None:
+        raise InputError(
+            f"{storage} holds no prototypes for {deployment.folder}; "
+            "store them with `hil enrol`, which takes the build of an embedding.onnx"
+        )
     digest = deployment.record.digest if program == "application" else CODER_DIGEST
     with (
         prepare_replay(deployment, target, program, access=access) as prepared,
         closing(prepared.open()) as port,
     ):
-        yield Server(Link(port), prepared, digest, deployment.record.board)
+        server = Server(Link(port), prepared, digest, deployment.record.board)
+        server.write(RECORD_BUFFER, record)
+        yield server
+
+
+def stored_record(server: Server, deployment: Deployment) -> bytes | None:
+    """The prototypes in the storage of an application that has started, if it has any."""
+    if not deployment.application.model.embedding:
+        return None
+    return last_record(server.read(RECORD_BUFFER, record_size(deployment)), deployment)
 
 
 @contextmanager

@@ -47,26 +47,34 @@ class LiveDevice:
 
 
 @contextmanager
-def connection(deployment: Deployment, target: str, counts: Array | None) -> Iterator[Connection]:
+def connection(
+    deployment: Deployment, target: str, counts: Array | None, storage: Path | None = None
+) -> Iterator[Connection]:
     """A board has its own sensor. `sim` and `host` need `counts` in its place."""
     if (target in ("sim", "host")) != (counts is not None):
         raise InputError(
             "sim and host need a --recording to stand for the sensor; a board takes none"
         )
     if counts is not None:
-        with serving(deployment, target) as server:
+        with serving(deployment, target, storage=storage) as server:
             yield ReplayedDevice(server, deployment, counts)
+    elif storage:
+        raise InputError("a board has its own flash; leave out --storage")
     else:
         with holding(target), closing(open_port(target)) as port:
             yield LiveDevice(port)
 
 
 def _converse(
-    deployment: Deployment, companion: Companion, target: str, counts: Array | None
+    deployment: Deployment,
+    companion: Companion,
+    target: str,
+    counts: Array | None,
+    storage: Path | None = None,
 ) -> Iterator[list[Decision]]:
     application = deployment.application
     patience = SILENT_SECONDS + application.frames_until(1) / application.rate
-    with connection(deployment, target, counts) as device:
+    with connection(deployment, target, counts, storage) as device:
         for decisions in companion.converse(device):
             if device.seconds > companion.heard_at + patience:
                 raise TargetError(
@@ -81,10 +89,11 @@ def serve(
     target: str,
     settings: Settings | None = None,
     counts: Array | None = None,
+    storage: Path | None = None,
 ) -> Iterator[Decision]:
     """Yield each window's decision, running in onnxruntime whatever the device leaves to do."""
     companion = Companion(deployment, settings or Settings())
-    for decisions in _converse(deployment, companion, target, counts):
+    for decisions in _converse(deployment, companion, target, counts, storage):
         yield from decisions
 
 

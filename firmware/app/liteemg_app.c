@@ -60,6 +60,9 @@ static void slide_windows(uint32_t samples) {
 
 liteemg_app_health liteemg_app_start(void) {
     hil_frame_setup();
+#if LITEEMG_APP_EMBEDDING
+    liteemg_enrol_open(&liteemg_app_wearer);
+#endif
     health = liteemg_model_start(gate);
     if (health == LITEEMG_APP_READY)
         health = liteemg_model_start(model);
@@ -185,7 +188,20 @@ static bool ask_host(void) {
     return host_has_previous = liteemg_link_is_up();
 }
 
-static void classify(liteemg_decision *decision) {
+#if LITEEMG_APP_EMBEDDING
+static liteemg_verdict classify(liteemg_decision *decision) {
+    if (liteemg_enrol_gestures(&liteemg_app_wearer) < 2)
+        return LITEEMG_NOT_ENROLLED;
+    liteemg_match match = liteemg_enrol_classify(&liteemg_app_wearer, liteemg_app_embedding,
+                                                 liteemg_app_settings.min_similarity);
+    decision->confidence = match.similarity;
+    if (match.label == LITEEMG_ENROL_REJECTED)
+        return LITEEMG_REJECTED;
+    decision->label = match.label;
+    return LITEEMG_DECIDED;
+}
+#else
+static liteemg_verdict classify(liteemg_decision *decision) {
     static float present[LITEEMG_APP_CLASSES], smoothed[LITEEMG_APP_CLASSES];
     float past = smoothing ? liteemg_app_settings.smoothing : 0;
     liteemg_model_probabilities(model, present);
@@ -197,7 +213,9 @@ static void classify(liteemg_decision *decision) {
         }
     }
     smoothing = true;
+    return LITEEMG_DECIDED;
 }
+#endif
 
 static bool is_trusted(const liteemg_decision *decision) {
     uint32_t faults = 0;
@@ -226,8 +244,7 @@ static liteemg_verdict judge(liteemg_decision *decision) {
     }
     if (mode != LITEEMG_EDGE || !run_model())
         return LITEEMG_NO_DECISION;
-    classify(decision);
-    return LITEEMG_DECIDED;
+    return classify(decision);
 }
 
 static void decide(void) {
@@ -235,11 +252,12 @@ static void decide(void) {
         .window = window, .gate = 1, .lost_frames = known_lost, .late_windows = late_windows};
     decision.verdict = judge(&decision);
     decision.mode = mode;
-    if (decision.verdict != LITEEMG_DECIDED && decision.verdict != LITEEMG_ASKED_HOST)
+    if (decision.verdict == LITEEMG_RESTING || decision.verdict == LITEEMG_NO_DECISION)
         forget_last_window();
     asked = decision;
     liteemg_port_decided(&decision);
-    uint32_t outputs = decision.verdict == LITEEMG_DECIDED ? model->output.size : 0;
+    bool has_scores = decision.verdict == LITEEMG_DECIDED && !LITEEMG_APP_EMBEDDING;
+    uint32_t outputs = has_scores ? model->output.size : 0;
     liteemg_send_decision(&decision, model->output.data, outputs * model->output.bits / 8);
 }
 

@@ -14,7 +14,7 @@
 /* To the host: a kind and a sequence number, of 16 bits each, and then... */
 typedef enum {
     LITEEMG_STATUS = 1, /* the version, the liteemg_app_health, and the build's digest */
-    LITEEMG_DECISION,   /* a liteemg_decision, and the model's outputs if the device decided */
+    LITEEMG_DECISION,   /* a liteemg_decision, and a classifier's outputs if the device decided */
     LITEEMG_FILTER,     /* each row's liteemg_row_state, as it was at the window's start */
     LITEEMG_COUNTS,     /* how many frames, the first one's number, and a block for each row */
     LITEEMG_RECORDED,   /* likewise, with a block for each of the sensor's channels */

@@ -26,8 +26,8 @@ uint32_t liteemg_port_milliseconds(void);
 size_t liteemg_port_link_read(uint8_t *data, size_t size);
 bool liteemg_port_link_write(const uint8_t *data, size_t size);
 
-/* One record that outlasts a reset, for liteemg_enrol.h; the application does not call these.
- * Loading returns false unless a record of just that size is stored. */
+/* One record that outlasts a reset, and is replaced whole or not at all. Loading returns false
+ * unless a record of just that size is stored. Needed only if LITEEMG_APP_EMBEDDING is not 0. */
 bool liteemg_port_load(void *data, size_t size);
 bool liteemg_port_store(const void *data, size_t size);
 

@@ -31,6 +31,33 @@ LITEEMG_APP_LARGE
 static uint32_t outbox[OUTBOX_BYTES / 4];
 static const uint8_t *inbox;
 
+#if LITEEMG_APP_EMBEDDING
+/* The port's record. `hil` writes it on `sim` and `host`, and on a board it is a copy from NVS. */
+#define RECORD_WORDS LITEEMG_ENROL_WORDS(LITEEMG_APP_CLASSES, LITEEMG_APP_EMBEDDING)
+#if OUTBOX_BYTES + 4 * RECORD_WORDS <= LITEEMG_APP_SPARE_PSRAM_BYTES
+LITEEMG_APP_LARGE
+#endif
+static uint32_t record[RECORD_WORDS];
+
+#ifndef ESP_PLATFORM
+bool liteemg_port_load(void *data, size_t size) { return memcpy(data, record, size), true; }
+
+bool liteemg_port_store(const void *data, size_t size) { return memcpy(record, data, size), true; }
+#endif
+
+/* The application starts at the first exchange, so that `hil` can write the record before. */
+static void start_once(void) {
+    static bool started;
+    if (started)
+        return;
+    started = true;
+#ifdef ESP_PLATFORM
+    liteemg_port_load(record, sizeof record);
+#endif
+    outcome.health = liteemg_app_start();
+}
+#endif
+
 void liteemg_port_decided(const liteemg_decision *decision) {
     if (outcome.decision_count < MOST_DECISIONS)
         outcome.decisions[outcome.decision_count++] = *decision;
@@ -76,6 +103,9 @@ static size_t exchange(const uint8_t *request, size_t size, uint8_t *reply) {
     inbox = request + sizeof arrival + frame_bytes;
     outcome.link_bytes = outcome.decision_count = 0;
     liteemg_app_settings.streaming = arrival.streaming;
+#if LITEEMG_APP_EMBEDDING
+    start_once();
+#endif
 
     uint64_t started = cycles();
     liteemg_app_acquire((const void *)(request + sizeof arrival), arrival.frames);
@@ -87,16 +117,22 @@ static size_t exchange(const uint8_t *request, size_t size, uint8_t *reply) {
 
 static liteemg_status start(const liteemg_context *unused) {
     (void)unused;
-    outcome.health = liteemg_app_start();
+    if (!LITEEMG_APP_EMBEDDING)
+        outcome.health = liteemg_app_start();
     return LITEEMG_OK;
 }
 
 static liteemg_status nothing(const liteemg_context *unused) { return (void)unused, LITEEMG_OK; }
 
-static const hil_buffer buffers[] = {{outbox, OUTBOX_BYTES / 4}, {NULL, 0}, {NULL, 0}};
+static const hil_buffer buffers[] = {{outbox, OUTBOX_BYTES / 4},
+#if LITEEMG_APP_EMBEDDING
+                                     {record, RECORD_WORDS},
+#endif
+                                     {NULL, 0},
+                                     {NULL, 0}};
 
 const hil_model hil_served_model = {.digest = LITEEMG_APP_DIGEST,
-                                    .outputs = 1,
+                                    .outputs = LITEEMG_APP_EMBEDDING ? 2 : 1,
                                     .buffers = buffers,
                                     .init = start,
                                     .run = nothing,

@@ -98,6 +98,10 @@ bool liteemg_enrol_forget(const liteemg_enrolment *wearer, uint32_t label) {
     return true;
 }
 
+uint32_t liteemg_enrol_gestures(const liteemg_enrolment *wearer) {
+    return (uint32_t)mean_of(wearer, wearer->classes)[-1];
+}
+
 liteemg_match liteemg_enrol_classify(const liteemg_enrolment *wearer, const int16_t *embedding,
                                      float least_similarity) {
     const float *centre = mean_of(wearer, wearer->classes);

@@ -56,6 +56,9 @@ bool liteemg_enrol_forget(const liteemg_enrolment *wearer, uint32_t label);
 /* If it fails, or the power does, the save before it stands. */
 bool liteemg_enrol_save(const liteemg_enrolment *wearer);
 
+/* How many are enrolled. */
+uint32_t liteemg_enrol_gestures(const liteemg_enrolment *wearer);
+
 /* Cosines are taken about the centre of the prototypes, so fewer than two reject everything. */
 liteemg_match liteemg_enrol_classify(const liteemg_enrolment *wearer, const int16_t *embedding,
                                      float least_similarity);
