@@ -92,6 +92,7 @@ def test_a_bad_row_is_reported_with_its_file_and_line(tmp_path, row, message):
         (CLEAN, {"channels": "triceps"}, "no column 'triceps'"),
         (CLEAN, {"channels": "2-5"}, "'label' is chosen twice"),
         (CLEAN, {"encoding": "utf-16"}, "not UTF-8"),
+        (CLEAN.replace("fist", "öffnen"), {"encoding": "cp1252"}, "line 27 is not UTF-8"),
         (CLEAN.replace("biceps,", ""), {}, "4 names for 5 columns"),
         (CLEAN.replace("biceps", "gesture"), {}, "gesture, label could each"),
         ("7,2\n" + "\n".join(ROWS), {}, "line 1 has 2 cells"),

@@ -17,6 +17,7 @@ from .sheet import Column, Sheet, distinct
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 UNIT = re.compile(r"[(\[]?(m?s|sec|[m\xb5\u03bcu]?v|g|counts?|a\.?u\.?|-|)[)\]]?", re.IGNORECASE)
 COMMENT = re.compile(r"%|#(?![A-Z]+[/!?])")  # but not a spreadsheet's #DIV/0!
+UNDECODED = re.compile(r"\\x[89a-f][0-9a-f]")
 LONGEST_PREAMBLE = 500
 
 
@@ -76,8 +77,12 @@ class Text:
                 raise InputError(
                     f"line {self.numbers[first + row]} has {fault}. Correct or remove it."
                 )
+        body = "\n".join(rows)
+        if escaped := UNDECODED.search(body):  # in a label, it would make another class
+            line = self.numbers[first + body.count("\n", 0, escaped.start())]
+            raise InputError(f"line {line} is not UTF-8 text. Save it as CSV UTF-8.")
         frame = pd.read_csv(
-            io.StringIO("\n".join(rows)),
+            io.StringIO(body),
             sep=self.separator,
             header=None,
             dtype=object if self.separator == ";" else None,  # where 1.234 may be a count
