@@ -40,13 +40,14 @@ class Prediction:
 
 
 def predict(
-    run: Path,
-    path: Path,
+    run: Path | str,
+    path: Path | str,
     choices: Choices | None = None,
     hop: float = 0.25,
-    json: Path | None = None,
+    json: Path | str | None = None,
 ) -> list[Prediction]:
     """Decide every `hop` seconds, for each recording in the file."""
+    path, json = Path(path), Path(json) if json else None
     if json and (json.resolve() == path.resolve() or json.suffix.lower() != ".json"):
         raise InputError(f"{json} cannot hold the decisions. Name a new file ending in .json.")
     model, metadata = load_classifier(run)

@@ -93,8 +93,9 @@ class Run:
         save_tensors(folder / WEIGHTS, self.model.state_dict(), facts)
 
 
-def load_run(folder: Path) -> Run:
+def load_run(folder: Path | str) -> Run:
     """Load the model of a finished run, ready to evaluate on the CPU."""
+    folder = Path(folder)
     if not (folder / WEIGHTS).is_file():
         raise InputError(f"{folder} has no {WEIGHTS}. Give the folder of a finished training run.")
     tensors, facts = load_tensors(folder / WEIGHTS)
@@ -106,7 +107,7 @@ def load_run(folder: Path) -> Run:
     return Run(model.eval(), architecture, metadata, frozenset(facts["trained_on"]))
 
 
-def load_classifier(folder: Path) -> tuple[Network, Metadata]:
+def load_classifier(folder: Path | str) -> tuple[Network, Metadata]:
     run = load_run(folder)
     if run.metadata is None:
         raise InputError(f"{folder} is only pretrained. Give it classes with `train --from`.")

@@ -53,8 +53,8 @@ class Data:
 
 
 def train(
-    corpus: Path,
-    folder: Path,
+    corpus: Path | str,
+    folder: Path | str,
     settings: Settings,
     overwrite: bool = False,
     progress: Progress = lambda *_: None,
@@ -63,6 +63,7 @@ def train(
 
     Under torchrun only the first process writes, and the others return None.
     """
+    folder = Path(folder)
     started = time.monotonic(), time.process_time()
     progress("reading", 0, 0)
     datasets = choose_datasets(load_corpus(corpus), settings)

@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 from typer.testing import CliRunner
 
 from liteemg.cli import adapt as commands
+from liteemg.common.conditioning import Filter
 from liteemg.common.errors import InputError
 from liteemg.trainer.cache import load_signals
 from liteemg.trainer.corpus import load_corpus
@@ -175,6 +176,19 @@ def test_columns_go_by_name_and_nothing_need_be_held_out(mixed, corpus, tmp_path
     assert run.metadata == base.metadata and not (tmp_path / "me/test.npz").exists()
     windows = np.load(mixed / "eight/test.npz")
     assert np.mean(outputs(run.model, windows["x"]).argmax(1) == windows["y"]) > 0.7
+
+
+@pytest.mark.parametrize("high_pass", [0, 45])
+def test_a_plain_file_is_conditioned_as_the_run_was(arm, tmp_path, high_pass):
+    base = arm[0]
+    changes = {"filter": Filter.design(200, 200, high_pass), "mean": (0.0,) * 8}
+    conditioning = base.metadata.conditioning.model_copy(update=changes)
+    metadata = base.metadata.model_copy(update={"conditioning": conditioning})
+    Run(base.model, base.architecture, metadata, frozenset()).save(tmp_path / "base")
+    emg, labels = generate_emg(7, repetitions=1, channels=8, rate=200)
+    np.savez(tmp_path / "me.npz", emg=emg, label=np.array(CLASSES)[labels], rate=200)
+    adapt(*(str(tmp_path / name) for name in ("base", "me.npz", "me")), Calibration())
+    assert load_run(str(tmp_path / "me")).metadata.conditioning == conditioning
 
 
 @pytest.mark.parametrize(

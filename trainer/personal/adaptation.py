@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
-from liteemg.common.conditioning import Frozen
+from liteemg.common.conditioning import Frozen, Metadata
 from liteemg.common.errors import InputError
 
 from .. import run as files
@@ -18,7 +18,7 @@ from ..corpus import Dataset, Id, Ids, Split, load_corpus
 from ..models.gate import Gate
 from ..prediction import LARGEST_GAIN
 from ..readers.sheet import Choices, listed
-from ..recording import natural
+from ..recording import REST, natural
 from ..run import Run
 from ..settings import Settings
 from ..splits import labelled, select, split_trials
@@ -40,9 +40,9 @@ class Calibration(Frozen):
 
 
 def adapt(
-    start: Path,
-    recordings: Path,
-    folder: Path,
+    start: Path | str,
+    recordings: Path | str,
+    folder: Path | str,
     settings: Calibration,
     choices: Choices | None = None,
     overwrite: bool = False,
@@ -51,12 +51,13 @@ def adapt(
 
     `recordings` is a corpus in TOML, or a file or a pattern of files that `choices` describes.
     """
+    start, recordings, folder = Path(start), Path(recordings), Path(folder)
     base = files.load_run(start)
     if base.metadata is None or isinstance(base.model, Gate):
         raise InputError(f"{start} names no gestures. Give a run of `train` or `personal train`.")
     if start.resolve() == folder.resolve():
         raise InputError(f"{folder} holds the run to start from. Choose another output folder.")
-    dataset = _dataset(recordings, settings, choices or Choices())
+    dataset = _dataset(recordings, settings, choices or Choices(), base.metadata)
     signals = load_signals(dataset, base.architecture.rate)
     signals = _in_order(signals, base.metadata.conditioning.source_channels)
     calibration, test, split = _divide(signals.trials, settings)
@@ -86,10 +87,19 @@ def adapt(
         return write_run(run, data, place, facts)
 
 
-def _dataset(recordings: Path, settings: Calibration, choices: Choices) -> Dataset:
+def _dataset(recordings: Path, settings: Calibration, choices: Choices, known: Metadata) -> Dataset:
     if recordings.suffix.lower() != ".toml":
-        pattern = str(recordings.expanduser().absolute())
-        return Dataset(name=pattern, folder=Path.cwd(), files=pattern, **dict(choices))
+        # With no corpus to say otherwise, these are recordings of the kind that the run knows.
+        high_pass = known.conditioning.filter.high_pass
+        return Dataset(
+            name=str(recordings),
+            folder=Path.cwd(),
+            files=str(recordings),
+            high_pass=high_pass,
+            envelope=True if not (high_pass or any(known.conditioning.mean)) else None,
+            rest=REST if known.rest is None else known.classes[known.rest],
+            **dict(choices),
+        )
     if choices != Choices():
         raise InputError(f"Put the layout, rate, channels and label in {recordings} itself.")
     return choose_datasets(load_corpus(recordings), Settings(dataset=settings.dataset))[0]

@@ -99,8 +99,8 @@ def fit_base(
 
 
 def train_base(
-    corpus: Path,
-    folder: Path,
+    corpus: Path | str,
+    folder: Path | str,
     recipe: Recipe,
     overwrite: bool = False,
     progress: Progress = lambda *_: None,
@@ -109,7 +109,7 @@ def train_base(
 
     With several data sets, each montage is exported as a run of its own in `folder`/NAME.
     """
-    datasets = load_corpus(corpus)
+    datasets, folder = load_corpus(corpus), Path(folder)
     if odd := [d.name for d in datasets if d.name.startswith(".") or Path(d.name).name != d.name]:
         raise InputError(f"The data set {odd[0]!r} cannot name a folder. Rename it.")
     architectures = recipe.architectures(datasets)

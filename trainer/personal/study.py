@@ -31,8 +31,8 @@ BUDGETS = (1, 2, 3, 5)  # in repetitions; one that the data cannot fill becomes 
 
 
 def study(
-    corpus: Path,
-    folder: Path,
+    corpus: Path | str,
+    folder: Path | str,
     recipe: Recipe,
     dataset_name: str | None = None,
     held_out: str = "",
@@ -50,7 +50,7 @@ def study(
     for subject in subjects:  # so that no fold fails after hours of others
         _divide(dataset, trials, subject)
     job = describe(recipe, [dataset], [trials]) | {"budgets": sorted(budgets)}
-    with files.claiming(folder, job, overwrite) as place:
+    with files.claiming(Path(folder), job, overwrite) as place:
         path = place / files.METRICS
         metrics: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else {"rows": []}
         for subject in subjects:

@@ -61,9 +61,9 @@ def find_layout(path: Path, name: str | None = None) -> Layout:
     raise InputError(f"{cause}. Give one of these layouts: {', '.join(LAYOUTS)}.")
 
 
-def read_recordings(path: Path, choices: Choices | None = None) -> Iterator[Recording]:
+def read_recordings(path: Path | str, choices: Choices | None = None) -> Iterator[Recording]:
     """Yield the recordings in a file: one, except in MyPredict."""
-    choices = choices or Choices()
+    path, choices = Path(path), choices or Choices()
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the path of a recording.")
     layout = find_layout(path, choices.layout)
@@ -79,6 +79,8 @@ def blaming(path: Path) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    except ModuleNotFoundError:
+        raise  # the file is not to blame
     except FileNotFoundError as error:
         raise InputError(f"{path} needs {error.filename}, which is missing.") from None
     except Exception as error:  # each library has errors of its own for a damaged file
