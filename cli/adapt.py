@@ -1,17 +1,15 @@
 """`liteemg adapt`, `personal train` and `personal study`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from .data import Channels, Label, Layout, Rate, choices, needing_train_extra
+from .sharing import settings_from, with_options_of
 from .tables import print_table
 from .train import Corpus, DatasetName, Output, Overwrite
-
-if TYPE_CHECKING:
-    from liteemg.common.documents import Model
 
 app = typer.Typer()
 personal = typer.Typer(
@@ -19,12 +17,7 @@ personal = typer.Typer(
 )
 app.add_typer(personal, name="personal")
 
-Size = Annotated[str, Option(help="small, or paper (3.3 M parameters).")]
-Window = Annotated[float, Option(help="The window's length in seconds.")]
 Steps = Annotated[int, Option(help="Gradient steps.")]
-Turn = Annotated[
-    float, Option(help="Mirror the band in training, and turn it so many degrees; or 0.")
-]
 Seed = Annotated[int, Option(help="Decides the first weights and the batches.")]
 
 STUDY_HEADINGS = [
@@ -33,7 +26,19 @@ STUDY_HEADINGS = [
 ]
 
 
+def _recipe_options(
+    size: Annotated[str, Option(help="small, or paper (3.3 M parameters).")] = "small",
+    window: Annotated[float, Option(help="The window's length in seconds.")] = 0.5,
+    steps: Steps = 1000,
+    turn: Annotated[
+        float, Option(help="Mirror the band in training, and turn it so many degrees; or 0.")
+    ] = 180,
+    seed: Seed = 0,
+) -> None: ...
+
+
 @app.command()
+@needing_train_extra()
 def adapt(
     run: Annotated[Path, Argument(help="The run to start from.", show_default=False)],
     recordings: Annotated[
@@ -56,8 +61,7 @@ def adapt(
     overwrite: Overwrite = False,
 ) -> None:
     """Adapt a trained model to one person, from a few repetitions of each gesture."""
-    with needing_train_extra():
-        from liteemg.trainer.personal import adaptation
+    from liteemg.trainer.personal import adaptation
 
     settings = settings_from(adaptation.Calibration, locals())
     reading = choices(layout, rate, channels, label)
@@ -67,23 +71,20 @@ def adapt(
 
 
 @personal.command("train")
+@with_options_of(_recipe_options)
+@needing_train_extra()
 def train_encoder(
     corpus: Corpus,
     output: Output,
-    size: Size = "small",
-    window: Window = 0.5,
-    steps: Steps = 1000,
-    turn: Turn = 180,
-    seed: Seed = 0,
     overwrite: Overwrite = False,
+    **options: Any,
 ) -> None:
     """Train one montage-agnostic encoder on every data set of a corpus, and export each montage."""
-    with needing_train_extra():
-        from liteemg.trainer.personal.base import Recipe, train_base
+    from liteemg.trainer.personal.base import Recipe, train_base
 
     from .training_report import progress_bar
 
-    recipe = settings_from(Recipe, locals())
+    recipe = settings_from(Recipe, options)
     with progress_bar() as progress:
         results = train_base(corpus, output, recipe, overwrite, progress)
     for folder, metrics in results.items():
@@ -91,6 +92,8 @@ def train_encoder(
 
 
 @personal.command()
+@with_options_of(_recipe_options)
+@needing_train_extra()
 def study(
     corpus: Corpus,
     output: Output,
@@ -99,21 +102,16 @@ def study(
     budget: Annotated[
         list[int] | None, Option(min=1, help="Repetitions; repeat it. By default 1, 2, 3 and 5.")
     ] = None,
-    size: Size = "small",
-    window: Window = 0.5,
-    steps: Steps = 1000,
-    turn: Turn = 180,
-    seed: Seed = 0,
     overwrite: Overwrite = False,
+    **options: Any,
 ) -> None:
     """Leave each subject out in turn, and score every strategy beside per-user LDA."""
-    with needing_train_extra():
-        from liteemg.trainer.personal.base import Recipe
-        from liteemg.trainer.personal.study import BUDGETS, CURVES, study
+    from liteemg.trainer.personal.base import Recipe
+    from liteemg.trainer.personal.study import BUDGETS, CURVES, study
 
     from .training_report import progress_bar
 
-    recipe = settings_from(Recipe, locals())
+    recipe = settings_from(Recipe, options)
     with progress_bar() as progress:
         metrics = study(
             corpus, output, recipe, dataset, subjects, budget or BUDGETS, overwrite, progress
@@ -132,13 +130,6 @@ def _study_row(row: dict[str, Any]) -> list[str]:
         "losses": "g",
     }
     return ["" if v is None else format(v, formats.get(key, "")) for key, v in row.items()]
-
-
-def settings_from(kind: "type[Model]", arguments: dict[str, Any]) -> "Model":
-    """Check a command's arguments as the settings of the same names."""
-    from liteemg.common.documents import validated
-
-    return validated(kind, {name: arguments[name] for name in kind.model_fields}, "Options")
 
 
 def _show_run(metrics: dict[str, Any], folder: Path) -> None:

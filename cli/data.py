@@ -43,6 +43,7 @@ def choices(
 
 
 @data.command()
+@needing_train_extra()
 def inspect(
     path: Annotated[Path, Argument(help="A recording, or a corpus in TOML.", show_default=False)],
     layout: Layout = None,
@@ -52,8 +53,7 @@ def inspect(
     plot: Annotated[Path | None, Option(help="Also draw it in this PNG, SVG or PDF.")] = None,
 ) -> None:
     """Show channels, rate, duration, labels, dead or clipped channels, and the signal's shape."""
-    with needing_train_extra():
-        from liteemg.trainer.inspection import inspect
+    from liteemg.trainer.inspection import inspect
 
     from .training_report import show_summary
 
@@ -62,13 +62,13 @@ def inspect(
 
 
 @data.command()
+@needing_train_extra()
 def fetch(
     name: Annotated[str, Argument(help="myo-readings", show_default=False)],
     output: Annotated[Path | None, Option("--output", "-o", help="By default ./NAME.")] = None,
 ) -> None:
     """Download a public data set at a pinned commit, check it, and describe it as a corpus."""
-    with needing_train_extra():
-        from liteemg.trainer.fetch import fetch
+    from liteemg.trainer.fetch import fetch
 
     from .training_report import progress_bar
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from .adapt import Seed, settings_from
+from .adapt import Seed
 from .data import Folder, Rate, needing_train_extra
+from .sharing import settings_from, with_options_of
 from .tables import print_table
 from .train import Overwrite
 
@@ -26,16 +27,26 @@ Source = Annotated[
 ]
 Run = Annotated[Path, Argument(help="The folder of `imu train`.", show_default=False)]
 File = Annotated[Path, Option("--output", "-o", help="The .npz file to write.")]
-Model = Annotated[str, Option(help="geglu, transformer (not gated), lstm or cnn-lstm.")]
-Width = Annotated[int, Option(help="Of every layer; a multiple of 32.")]
-Epochs = Annotated[int, Option(help="The most to train for.")]
-Patience = Annotated[int, Option(help="Stop after so many epochs with no better validation loss.")]
-Batch = Annotated[int, Option(help="Cycles in a step.")]
 
 HEADINGS = ">nRMSE", ">r", ">R²", ">Peak timing", ">Peak amplitude"
 
 
+def _recipe_options(
+    model: Annotated[
+        str, Option(help="geglu, transformer (not gated), lstm or cnn-lstm.")
+    ] = "geglu",
+    width: Annotated[int, Option(help="Of every layer; a multiple of 32.")] = 128,
+    epochs: Annotated[int, Option(help="The most to train for.")] = 1000,
+    patience: Annotated[
+        int, Option(help="Stop after so many epochs with no better validation loss.")
+    ] = 50,
+    batch: Annotated[int, Option(help="Cycles in a step.")] = 128,
+    seed: Seed = 0,
+) -> None: ...
+
+
 @commands.command()
+@needing_train_extra()
 def cycles(
     source: Annotated[
         Path,
@@ -49,13 +60,13 @@ def cycles(
     envelope: Annotated[bool, Option("--envelope", help="The EMG is an envelope already.")] = False,
 ) -> None:
     """Cut recordings into time-normalised gait cycles, with the envelopes of their EMG."""
-    with needing_train_extra():
-        from liteemg.trainer.gait.sources import Columns, read_cycles
+    from liteemg.trainer.gait.sources import Columns, read_cycles
 
     _save(*read_cycles(source, settings_from(Columns, locals())), output)
 
 
 @commands.command()
+@needing_train_extra()
 def generate(
     output: File,
     subjects: Annotated[int, Option(min=1, help="Walkers, each with habits of their own.")] = 4,
@@ -63,40 +74,36 @@ def generate(
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
     """Generate gait cycles to try the tools on."""
-    with needing_train_extra():
-        from liteemg.trainer.gait.sources import generate_cycles
+    from liteemg.trainer.gait.sources import generate_cycles
 
     note = "these cycles are generated, not recorded: accuracy on them proves nothing"
     _save(generate_cycles(subjects, cycles, seed), [note], output)
 
 
 @commands.command()
+@with_options_of(_recipe_options)
+@needing_train_extra()
 def train(
     source: Source,
     output: Folder,
     test: Annotated[str, Option(help="Subjects to test on; by default the last quarter.")] = "",
-    model: Model = "geglu",
-    width: Width = 128,
-    epochs: Epochs = 1000,
-    patience: Patience = 50,
-    batch: Batch = 128,
-    seed: Seed = 0,
     overwrite: Overwrite = False,
+    **options: Any,
 ) -> None:
     """Train with early stopping, score beside ridge regression, and export to ONNX."""
-    with needing_train_extra():
-        from liteemg.trainer.gait import estimator, runs
+    from liteemg.trainer.gait import estimator, runs
 
     from .training_report import progress_bar
 
-    recipe = settings_from(estimator.Recipe, locals())
+    recipe = settings_from(estimator.Recipe, options)
     with progress_bar() as progress:
         metrics = runs.train(source, output, recipe, test, overwrite, progress)
-    _show(metrics, model)
+    _show(metrics, recipe.model)
     print(f"Wrote {output}.")
 
 
 @commands.command()
+@needing_train_extra()
 def adapt(
     run: Run,
     source: Source,
@@ -106,33 +113,28 @@ def adapt(
     overwrite: Overwrite = False,
 ) -> None:
     """Adapt a trained model to one person, from a few of their cycles."""
-    with needing_train_extra():
-        from liteemg.trainer.gait import runs
+    from liteemg.trainer.gait import runs
 
     _show(runs.adapt(run, source, output, count, subject, overwrite), "adapted")
     print(f"Wrote {output}.")
 
 
 @commands.command()
+@with_options_of(_recipe_options)
+@needing_train_extra()
 def study(
     source: Source,
     output: Folder,
     subjects: Annotated[str, Option(help="Hold out only these.")] = "",
-    model: Model = "geglu",
-    width: Width = 128,
-    epochs: Epochs = 1000,
-    patience: Patience = 50,
-    batch: Batch = 128,
-    seed: Seed = 0,
     overwrite: Overwrite = False,
+    **options: Any,
 ) -> None:
     """Leave each subject out, then adapt on 0.5% to 10% of their cycles. It resumes by fold."""
-    with needing_train_extra():
-        from liteemg.trainer.gait import estimator, runs
+    from liteemg.trainer.gait import estimator, runs
 
     from .training_report import progress_bar
 
-    recipe = settings_from(estimator.Recipe, locals())
+    recipe = settings_from(estimator.Recipe, options)
     with progress_bar() as progress:
         metrics = runs.study(
             source, output, recipe, subjects, overwrite=overwrite, progress=progress
@@ -142,13 +144,13 @@ def study(
 
 
 @commands.command()
+@needing_train_extra()
 def score(
     run: Run,
     outputs: Annotated[Path, Argument(help="From hil verify --save-outputs.", show_default=False)],
 ) -> None:
     """Score a target's outputs for the run's test.npz, beside the float model."""
-    with needing_train_extra():
-        from liteemg.trainer.gait import runs
+    from liteemg.trainer.gait import runs
 
     _show(runs.score_outputs(run, outputs), "target")
 

@@ -213,3 +213,16 @@ def test_generated_data_says_so_and_replaces_no_real_corpus(tmp_path):
 def test_reading_needs_no_pytorch():
     code = "import sys, liteemg.trainer.inspection; exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("package", "arguments"),
+    [("h5py", ["MP101.hdf5"]), ("matplotlib", ["a.npy", "--plot", "a.png"])],
+)
+def test_a_package_that_loads_late_is_asked_for_by_name(tmp_path, monkeypatch, package, arguments):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, package, None)
+    np.save("a.npy", np.random.default_rng(0).normal(size=(99, 2)))
+    (tmp_path / "MP101.hdf5").touch()
+    with pytest.raises(InputError, match=f"needs {package}. Run: pip install"):
+        command(data, "data", "inspect", *arguments, "--rate", 200)
