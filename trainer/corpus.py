@@ -57,7 +57,7 @@ class Dataset(Choices):
         pattern = FilePattern(self.files)
         paths = {}
         for name in pattern.names(self.folder):
-            if not any(map(Path(name).match, self.exclude)):
+            if not any(map(Path(name).match, filter(None, self.exclude))):
                 fields = pattern.fields(name)
                 if fields is not None and (
                     "subject" not in fields or self._wants(fields["subject"])
@@ -65,6 +65,9 @@ class Dataset(Choices):
                     paths[self.folder / name] = fields
         if not paths:
             raise InputError(f"{self.name}: no file matches {self.folder / self.files}.")
+        named = {fields["subject"] for fields in paths.values() if "subject" in fields}
+        if named and (absent := [subject for subject in self.subjects if subject not in named]):
+            raise InputError(f"{self.name}: no file is of subject {absent[0]}. Correct `subjects`.")
         return paths
 
     def recordings(self) -> Iterator[tuple[Path, Recording]]:
@@ -130,6 +133,10 @@ class _CorpusFile(BaseModel):
 def load_corpus(path: Path | str) -> list[Dataset]:
     """Read a corpus file. Its paths are relative to it."""
     path = Path(path)
+    if not path.is_file():
+        raise InputError(
+            f"{path} is not a corpus file. Describe the recordings in TOML: see docs/data.md."
+        )
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:

@@ -17,7 +17,7 @@ from .inspection import find_faults
 from .readers import read_recordings
 from .readers.sheet import RATE_TOLERANCE, Choices
 from .recording import Floats, Recording
-from .run import load_classifier, write_json
+from .run import JOB, METRICS, load_classifier, write_json
 from .storage import FORMAT
 from .windows import slide
 
@@ -48,7 +48,10 @@ def predict(
 ) -> list[Prediction]:
     """Decide every `hop` seconds, for each recording in the file."""
     path, json = Path(path), Path(json) if json else None
-    if json and (json.resolve() == path.resolve() or json.suffix.lower() != ".json"):
+    if not 0 < hop < np.inf:
+        raise InputError(f"A hop of {hop:g} s is impossible. Give the seconds between decisions.")
+    taken = [each.resolve() for each in (path, Path(run, JOB), Path(run, METRICS))]
+    if json and (json.resolve() in taken or json.suffix.lower() != ".json"):
         raise InputError(f"{json} cannot hold the decisions. Name a new file ending in .json.")
     model, metadata = load_classifier(run)
     conditioning, predictions = metadata.conditioning, []

@@ -101,6 +101,7 @@ def test_a_copied_file_cannot_be_on_both_sides(tmp_path):
         ("rate = ", "not a corpus in TOML"),
         ('classes = { 0 = "rest", 1 = "fist" }', "has the label '2'"),
         ("subjects = [9]", "no file matches"),
+        ('subjects = [1, 9]\nexclude = ""', "no file is of subject 9"),
         ("split = { train = [1, 2], test = 2 }", "in both"),
         ("split = { test = 3 }", "no repetition 3"),
         ('split = { test = "1-2" }', "each need"),
@@ -111,6 +112,13 @@ def test_a_faulty_corpus_names_the_fault(tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         dataset = write_corpus(tmp_path, settings)
         sides(dataset, dataset.split, 20)
+
+
+def test_a_folder_is_neither_a_corpus_nor_a_recording(tmp_path):
+    with pytest.raises(InputError, match="Describe the recordings in TOML"):
+        load_corpus(tmp_path)
+    with pytest.raises(InputError, match="s01 is a folder"):
+        write_corpus(tmp_path, files="s01").first()
 
 
 def test_a_newer_corpus_is_refused(tmp_path):

@@ -97,6 +97,14 @@ def test_predict_says_what_does_not_fit(run, tmp_path):
             predict(run, path)
 
 
+def test_predict_refuses_an_endless_hop_and_spares_the_runs_own_files(corpus, run):
+    recording = corpus.parent / "generated1.npz"
+    with pytest.raises(InputError, match="hop of inf"):
+        predict(run, recording, hop=np.inf)
+    with pytest.raises(InputError, match="Name a new file"):
+        predict(run, recording, json=run / "metrics.json")
+
+
 @pytest.mark.parametrize("model", ["small", "gate"])
 def test_nothing_of_the_test_split_reaches_the_model(tmp_path, model):
     """The weights, the conditioning and the calibration windows survive any change to it."""

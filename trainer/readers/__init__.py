@@ -64,6 +64,8 @@ def find_layout(path: Path, name: str | None = None) -> Layout:
 def read_recordings(path: Path | str, choices: Choices | None = None) -> Iterator[Recording]:
     """Yield the recordings in a file: one, except in MyPredict."""
     path, choices = Path(path), choices or Choices()
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name its files: see `files` in docs/data.md.")
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the path of a recording.")
     layout = find_layout(path, choices.layout)
