@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.resources import files
@@ -15,7 +16,7 @@ from liteemg.codegen.render import render
 from liteemg.common.errors import InputError, TargetError
 
 from .xtensa.memory_map import memory_map
-from .xtensa.toolchain import build_elf
+from .xtensa.toolchain import build_elf, build_or_blame
 
 FIRMWARE = Path(str(files("liteemg.firmware")))
 RUNTIME = FIRMWARE / "runtime"
@@ -112,10 +113,13 @@ def compile_for_host(
         call(f"compile {source.name}", *includes, "-c", source, "-o", f"{index}.o")
         return f"{index}.o"
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = list(pool.map(compile_one, range(len(sources)), map(Path.absolute, sources)))
+    def build(units: Sequence[Path], program: Path) -> None:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(compile_one, range(len(units)), map(Path.absolute, units)))
+        call("link", *objects, "-lm", "-o", program)
+
     executable = folder / ("harness.exe" if sys.platform == "win32" else "harness")
-    call("link", *objects, "-lm", "-o", executable)
+    build_or_blame(build, sources, executable, compiler)
     return executable
 
 

@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -35,6 +35,7 @@ _FEATURES = (
 )
 _ASSEMBLER_FEATURES = ("mac16", "timers1", "prid", "coprocessor", "exception", "debug")
 _MOST_MESSAGE_LINES = 20
+_EMPTY_PROGRAM = "#include <stdint.h>\n#include <string.h>\nint main(void) { return 0; }\n"
 
 
 @dataclass(frozen=True)
@@ -111,12 +112,37 @@ def build_elf(
     for source in sources:
         if source.suffix not in (".c", ".S", ".o") or not source.is_file():
             raise InputError(f"cannot build {source}: give existing .c, .S or .o files")
-    with replacing(elf) as scratch:
-        objects = _compile_all(toolchain, sources, scratch.parent, include_dirs, list(_C_FLAGS))
+
+    def build(units: Sequence[Path], program: Path) -> None:
+        objects = _compile_all(toolchain, units, program.parent, include_dirs, list(_C_FLAGS))
         symbols = [f"--defsym=_{name}={value}" for name, value in memory_map(board).items()]
         command = [toolchain.linker, "--no-relax", "--gc-sections", "-znoexecstack", *symbols]
         inputs = [RUNTIME / "link.ld", *objects, _runtime_library(toolchain)]
-        _run([*command, "-T", *inputs, "-o", scratch], f"link {elf.name} for board {board.name}")
+        _run([*command, "-T", *inputs, "-o", program], f"link {elf.name} for board {board.name}")
+
+    with replacing(elf) as scratch:
+        build_or_blame(build, sources, scratch, "the Xtensa toolchain")
+
+
+def build_or_blame(
+    build: Callable[[Sequence[Path], Path], None],
+    sources: Sequence[Path],
+    program: Path,
+    tools: str,
+) -> None:
+    """A failure is the fault of the sources only if the same tools can build an empty program."""
+    try:
+        build(sources, program)
+    except InputError:
+        empty = program.with_name("empty.c")
+        empty.write_text(_EMPTY_PROGRAM, encoding="utf-8")
+        try:
+            build([empty], program)
+        except InputError as error:
+            raise TargetError(
+                f"{tools} cannot build even an empty program; install it again. It {error}"
+            ) from None
+        raise
 
 
 @cache

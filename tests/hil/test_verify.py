@@ -280,6 +280,22 @@ def test_a_missing_compiler_is_status_3(classifier, command, monkeypatch, tmp_pa
     assert status == 3 and "install" in printed
 
 
+@pytest.mark.parametrize(("target", "tool"), [("host", "cc"), ("sim", "xtensa-lx106-elf-ld")])
+def test_a_broken_tool_is_told_from_a_broken_source(
+    classifier, own_build, command, monkeypatch, tmp_path, target, tool
+):
+    (own_build.source_folder / "model.c").write_text("int unfinished(")
+    options = "--inputs", classifier.inputs, "--target", target
+    status, printed = command("hil", "verify", own_build.folder, *options)
+    assert status == 2 and "model.c" in printed
+
+    (tmp_path / tool).write_text("#!/bin/sh\necho no libz.so >&2; exit 127")
+    (tmp_path / tool).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    status, printed = command("hil", "verify", classifier.build.folder, *options)
+    assert status == 3 and "install it again" in printed and "no libz.so" in printed
+
+
 def test_a_float_model_that_gives_nan_cannot_pass(tmp_path):
     net, positive = Net(), np.random.default_rng(0).uniform(1, 2, (8, 1, 5))
     build, _ = build_model(net.model(net.op("Log", net.input(1, 5))), tmp_path, [positive])
