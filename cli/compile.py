@@ -36,7 +36,7 @@ def compile_command(
     cores: Annotated[int, typer.Option(help="1, or 2 on a qualified board.")] = Options.cores,
     sram: Annotated[
         float | None,
-        typer.Option(help="KB of internal SRAM to spend. [default: what pays well, up to 250]"),
+        typer.Option(help="KB of SRAM. [default: what pays well, up to 250; 240 in a scenario]"),
     ] = None,
     name: Annotated[str, typer.Option(help="The prefix of the C symbols.")] = Options.name,
     preload: Annotated[bool, typer.Option(help="Fetch weights ahead of use.")] = Options.preload,
@@ -87,18 +87,19 @@ def compile_command(
         _print_layers(compile_model(model, output, calibration, options))
         _print_project(output)
         return
-    from liteemg.codegen.deploy import deploy_model
+    from liteemg.codegen.deploy import deploy_model, scenario_options
 
     chosen = scenario_named(scenario or ("split" if cut else "edge"))
     setup = Setup(chosen, cut, gate, gate_calibration, conditioning)
-    _print_deployment(deploy_model(model, output, calibration, options, setup), options)
+    deployment = deploy_model(model, output, calibration, options, setup)
+    _print_deployment(deployment, scenario_options(options))
     _print_project(output)
 
 
 def _print_project(folder: Path) -> None:
-    from liteemg.codegen.project import PROJECT, unmerged_files
+    from liteemg.codegen.project import PROJECT, has_project, unmerged_files
 
-    if (folder / PROJECT).is_dir():
+    if has_project(folder):
         project = shlex.quote((folder / PROJECT).as_posix())
         print(f"`pio run --project-dir {project} --target upload` makes firmware of it.")
     for path in unmerged_files(folder):

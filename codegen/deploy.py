@@ -21,7 +21,7 @@ from .load import simplify
 from .model_file import ModelFile
 from .options import Options
 from .partition import Tokens, device_half, find_cut, find_tokens, host_half, require_real_ports
-from .project import content_hash, write_application_project, write_example_project
+from .project import content_hash, remove_project, write_application_project, write_example_project
 from .samples import load_samples
 from .scenarios import Mode, Setup
 from .storage import DEPLOYMENT, check_destination, remove_build, remove_deployment, writing
@@ -40,9 +40,7 @@ def deploy_model(
     setup: Setup | None = None,
 ) -> Deployment:
     """As `compile_model`, with what `setup` adds. All of it shares the budgets of `options`."""
-    options, setup, notes = options or Options(), setup or Setup(), list[str]()
-    if options.frugal:
-        options = replace(options, sram_taken_bytes=options.sram_taken_bytes + _RADIO_BYTES)
+    options, setup, notes = scenario_options(options or Options()), setup or Setup(), list[str]()
     paths = (model, calibration, setup.gate, setup.gate_calibration, setup.conditioning)
     given = [path for path in paths if path]
     check_destination(output, given, deploying=True)
@@ -75,6 +73,12 @@ def deploy_model(
         parts, cut = replace(parts, model=compiled, tokens=tokens), cut if tokens else None
     with writing(output, given, deploying=True):
         return _save(output, parts, whole, cut, notes)
+
+
+def scenario_options(options: Options) -> Options:
+    """With the budget of SRAM that a scenario has."""
+    radio_bytes = _RADIO_BYTES if options.frugal else 0
+    return replace(options, sram_taken_bytes=options.sram_taken_bytes + radio_bytes)
 
 
 def _compile_gate(
@@ -192,6 +196,8 @@ def _with_project(deployment: Deployment) -> Deployment:
         write_application_project(folder, record.board, names, deployment.source_folders)
     elif builds:
         write_example_project(folder, builds[0])
+    else:
+        remove_project(folder)
     return deployment
 
 

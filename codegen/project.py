@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
@@ -79,6 +80,21 @@ def write_application_project(
     main = main_files(names, _from_main(folder, source_folders), *_APPLICATION)
     main["main/Kconfig.projbuild"] = _rendered("main/Kconfig.projbuild")
     _write_unless_edited(folder / PROJECT, configuration(board, True) | main)
+
+
+def remove_project(folder: Path) -> None:
+    """Remove what was generated, and leave what the user has edited or added."""
+    project = folder / PROJECT
+    if has_project(folder):
+        _write_unless_edited(project, {})
+        (project / _RECORD).unlink()
+        for each in (project / "main", project):
+            with suppress(OSError):  # it holds files of the user's
+                each.rmdir()
+
+
+def has_project(folder: Path) -> bool:
+    return bool(_recorded(folder / PROJECT))
 
 
 def unmerged_files(folder: Path) -> list[Path]:

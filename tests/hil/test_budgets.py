@@ -53,7 +53,8 @@ def test_a_scenario_is_held_to_its_whole_memory(command, tmp_path):
     status, printed = command("hil", "verify", edge.folder, *arguments)
     assert status == 1 and "1 check (sram)" in printed
     bare = band.deploy(tmp_path, tmp_path / "bare", "offload", gated=False)
-    assert command("hil", "verify", bare.folder, *arguments)[0] == 2
+    for limit in ("--max-sram", "--min-agreement", "--min-sqnr", "--max-ms"):
+        assert command("hil", "verify", bare.folder, *arguments[:2], limit, 1)[0] == 2
 
 
 def test_a_budget_may_be_met_exactly(report):
@@ -105,3 +106,15 @@ def test_limits_that_cannot_be_checked_are_refused(classifier, command, baseline
         arguments = [classifier.build.folder, "--inputs", tmp_path / "unlabelled.npy", *options]
         status, printed = command("hil", "verify", *arguments)
         assert status == 2 and message in printed
+
+
+@pytest.mark.parametrize(("options", "budget"), [([], 240), (["--sram", 100], 100)])
+def test_a_scenario_with_no_sources_has_no_project(command, tmp_path, options, budget):
+    model, build = band.write_files(tmp_path) / "model.onnx", tmp_path / "build"
+    band.deploy(tmp_path, build, "edge")
+    if options:
+        (build / "project/main/sensor.c").write_text("/* mine */")
+    status, printed = command("liteemg", "compile", model, "--scenario", "A", "-o", build, *options)
+    assert status == 0 and f"of {budget} KB of SRAM" in printed and "pio run" not in printed
+    left = {path.name for path in build.glob("project/**/*")}
+    assert left == ({"main", "sensor.c"} if options else set())
