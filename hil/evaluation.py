@@ -95,7 +95,11 @@ class Evaluation:
 
 def evaluate(build: Build, samples: Samples, progress: Progress = no_progress) -> Evaluation:
     program = build.manifest.program
-    reference = FloatReference(read_model(build.float_model), program)
+    model = read_model(build.float_model)
+    stranger = InputError(f"{build.float_model} is not this build's model; compile it again")
+    if not _has_ports(model, program):
+        raise stranger
+    reference = FloatReference(model, program)
     float_ms = milliseconds(lambda: reference(pick(samples, slice(1)).inputs))
 
     def both(batch: Samples) -> list[Array]:
@@ -106,12 +110,28 @@ def evaluate(build: Build, samples: Samples, progress: Progress = no_progress) -
     outputs = []
     for number, port in enumerate(program.outputs):
         held, integer = results[number], results[len(program.outputs) + number]
+        if held.size != integer.size:
+            raise stranger
         shape = (len(samples), *(port.shape[1:] if port.shape[:1] == (1,) else port.shape))
         encoding = program.encoding(port)
         is_index = held.dtype.kind != "f" and file_offset(held.dtype, encoding) is None
         real = real_values(held, encoding).reshape(shape)
         outputs.append(Outputs(port.name, real, integer.reshape(shape), is_index))
     return Evaluation(outputs, float_ms)
+
+
+def _has_ports(model: onnx.ModelProto, program: Program) -> bool:
+    axes = {value.name: value.type.tensor_type.shape.dim for value in model.graph.input}
+    outputs = {value.name for value in model.graph.output}
+    return all(port.name in outputs for port in program.outputs) and all(
+        port.name in axes
+        and len(axes[port.name]) in (0, len(port.shape))
+        and all(
+            axis.dim_value <= 0 or axis.dim_value == size
+            for axis, size in zip(axes[port.name], port.shape, strict=False)
+        )
+        for port in program.inputs
+    )
 
 
 def in_batches(

@@ -13,7 +13,6 @@ import numpy as np
 
 from liteemg.codegen.build import Build, Manifest
 from liteemg.codegen.encoding import Array
-from liteemg.codegen.program import Port
 from liteemg.codegen.samples import Samples
 from liteemg.common.errors import InputError, LiteEmgError
 
@@ -85,8 +84,9 @@ def verify(
     baseline = load_baseline(limits.baseline) if limits.baseline else None
     samples = first_of(samples, count)
     tried = pick(samples, slice(count or default_count(manifest)))
-    port = None if finish else manifest.program.outputs[0]
-    expected = _reference_outputs(reference, tried, port) if reference else None
+    expected = np.asarray(reference(tried.inputs[0])).reshape(len(tried), -1) if reference else None
+    if not finish:
+        _require_same_size(expected, manifest.program.outputs[0].shape)
 
     stored = quantise_inputs(manifest.program, tried.inputs)
     timed = len(tried) if limits.max_ms else TIMED_RUNS
@@ -101,6 +101,7 @@ def verify(
     evaluation = finish(own, samples) if finish else own
 
     first = evaluation.outputs[0]
+    _require_same_size(expected, first.int8.shape[1:])
     truth = metrics.read_truth(first, samples.labels)
     warnings = metrics.range_warnings(manifest.program, samples.inputs)
     cycles = [split.total for split in trials.cycles.values() if trials.timing != "none"]
@@ -189,14 +190,12 @@ def _ms(cycles: int, trials: Trials) -> float:
     return cycles / (1000 * trials.megahertz)
 
 
-def _reference_outputs(reference: Reference, samples: Samples, port: Port | None) -> Array:
-    rows = np.asarray(reference(samples.inputs[0])).reshape(len(samples), -1)
-    if port and rows.shape[1] != math.prod(port.shape):
+def _require_same_size(expected: Array | None, shape: tuple[int, ...]) -> None:
+    if expected is not None and expected.shape[1] != math.prod(shape):
         raise InputError(
-            f"the reference gives {rows.shape[1]} values and output {port.name!r} has shape "
-            f"{port.shape}; give the model that the build was compiled from"
+            f"the reference gives {expected.shape[1]} values and the first output has shape "
+            f"{shape}; give the model that the build was compiled from"
         )
-    return rows
 
 
 def _with_target_outputs(

@@ -296,6 +296,17 @@ def test_a_broken_tool_is_told_from_a_broken_source(
     assert status == 3 and "install it again" in printed and "no libz.so" in printed
 
 
+@pytest.mark.parametrize("shape", [(1, 4, 8, 6), (1, 4, 8, 7), (1, 4, 8)])
+def test_another_float_model_in_the_build_is_refused(classifier, own_build, shape):
+    net = Net()
+    other = net.model(net.op("Relu", net.input(*shape)))
+    name = own_build.manifest.program.outputs[0].name
+    other.graph.output[0].name = other.graph.node[0].output[0] = name
+    own_build.float_model.write_bytes(other.SerializeToString())
+    with pytest.raises(InputError, match="not this build's model"):
+        verify(own_build, classifier.inputs, "host", count=1)
+
+
 def test_a_float_model_that_gives_nan_cannot_pass(tmp_path):
     net, positive = Net(), np.random.default_rng(0).uniform(1, 2, (8, 1, 5))
     build, _ = build_model(net.model(net.op("Log", net.input(1, 5))), tmp_path, [positive])
