@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from liteemg.codegen.options import Options
+from liteemg.common.errors import TargetError
 
 from .verify import Wait
 
@@ -52,14 +53,18 @@ def stress(
 
     Exit status: 0 passed, 1 a stage failed, 2 bad input, 3 no toolchain, board or link.
     """
-    from liteemg.hil.report import check_destinations, write_junit
+    from liteemg.hil.report import check_destinations, write_failure, write_junit
     from liteemg.hil.stress import stress
 
     check_destinations([junit], Path(board), Path(board))
     checks = []
-    for check in stress(target, board, seconds, wait):
-        print(f"{'ok' if check.passed else 'FAILED':<7}{check.name}: {check.detail}", flush=True)
-        checks.append(check)
+    try:
+        for check in stress(target, board, seconds, wait):
+            print(check, flush=True)
+            checks.append(check)
+    except TargetError as error:
+        write_failure(None, junit, target, error)
+        raise
     if junit:
         write_junit(junit, "stress", checks, {"target": target})
     raise typer.Exit(0 if all(check.passed for check in checks) else 1)

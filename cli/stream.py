@@ -206,6 +206,6 @@ def _print_replay(result: "Replay") -> None:
         print_table((">count", ">median ms", ">slowest ms", f"delay, {timing}"), rows)
     print()
     for check in result.checks:
-        print(f"{'ok' if check.passed else 'FAILED':<7}{check.name}: {check.detail}")
+        print(check)
     for note in result.stream.notes:
         print(f"{'note':<7}{note}")

@@ -102,9 +102,10 @@ def verify(
     def verify_on(name: str) -> "Report | BareReport":
         if not is_deployment(build):
             return verify(build, inputs, name, count, limits, pytorch, progress, access)
-        from liteemg.hil.verify_scenario import verify_scenario
+        from liteemg.hil.verify_scenario import Choices, verify_scenario
 
-        return verify_scenario(build, inputs, name, count, limits, pytorch, progress, access)
+        choices = Choices(count=count, reference=pytorch, progress=progress, access=access)
+        return verify_scenario(build, inputs, name, limits=limits, **choices)
 
     if flash and set(targets) - {"sim", "host"} and sys.stderr.isatty():
         print("Building and flashing; the first time takes some minutes.", file=sys.stderr)
@@ -115,12 +116,11 @@ def verify(
 
 def _present(target: str, outcome: "Report | BareReport | TargetError", *files: Path | None) -> int:
     """Write and print what one target gave, and return its exit status."""
-    from liteemg.hil.report import Check, Report, write_junit
+    from liteemg.hil.report import Report, write_failure
 
     json, junit, outputs, html = files
     if isinstance(outcome, TargetError):
-        if junit:
-            write_junit(junit, "hil", [Check("target", False, str(outcome))], {"target": target})
+        write_failure(json, junit, target, outcome)
         print(f"error: {outcome}", file=sys.stderr)
         return outcome.exit_status
     if json:
@@ -134,6 +134,8 @@ def _present(target: str, outcome: "Report | BareReport | TargetError", *files: 
         _print_summary(outcome)
     else:
         print(outcome)
+        if html:
+            print(f"note: with no layers to show, {html} is not written", file=sys.stderr)
     if html and isinstance(outcome, Report):
         from liteemg.hil.page import write_page
 
@@ -175,7 +177,7 @@ def _print_summary(report: "Report") -> None:
         print(f"{label:<10}{text}")
     print()
     for check in report.checks:
-        print(f"{'ok' if check.passed else 'FAILED':<7}{check.name}: {check.detail}")
+        print(check)
     for note in report.notes:
         if not any(note in check.detail for check in report.checks):
             print(f"{'note':<7}{note}")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,8 +26,8 @@ def on_each(
 
     if len(targets) == 1:  # in this thread, which Ctrl-C reaches
         return {targets[0]: attempt(targets[0])}
-    with ThreadPoolExecutor(len(targets)) as pool:
-        return dict(zip(targets, pool.map(attempt, targets), strict=True))
+    with ThreadPool(len(targets)) as pool:  # which Ctrl-C leaves without waiting for the jobs
+        return dict(zip(targets, pool.imap(attempt, targets), strict=True))
 
 
 def result_file(path: Path | None, target: str, targets: Sequence[str]) -> Path | None:

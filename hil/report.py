@@ -15,7 +15,7 @@ from liteemg.codegen.build import Build
 from liteemg.codegen.encoding import Array
 from liteemg.codegen.samples import Samples
 from liteemg.codegen.storage import DEPLOYED, LIBRARY
-from liteemg.common.errors import InputError
+from liteemg.common.errors import InputError, TargetError
 from liteemg.common.files import replacing
 
 from .evaluation import Evaluation
@@ -29,6 +29,9 @@ class Check:
     name: str
     passed: bool
     detail: str
+
+    def __str__(self) -> str:
+        return f"{'ok' if self.passed else 'FAILED':<7}{self.name}: {self.detail}"
 
 
 @dataclass(frozen=True)
@@ -171,6 +174,16 @@ def write_junit(path: Path, model: str, checks: list[Check], values: dict[str, A
             ElementTree.SubElement(case, "failure", message=detail).text = detail
     ElementTree.indent(root)
     write_text(path, ElementTree.tostring(root, "utf-8", xml_declaration=True).decode() + "\n")
+
+
+def write_failure(json: Path | None, junit: Path | None, target: str, error: TargetError) -> None:
+    """Of a target that could not be run, so that no earlier pass is left to speak for it."""
+    checks = [Check("target", False, str(error))]
+    values = document({"passed": False, "target": target, "checks": checks})
+    if json:
+        write_json(json, values)
+    if junit:
+        write_junit(junit, "hil", checks, values)
 
 
 def write_text(path: Path, text: str) -> None:

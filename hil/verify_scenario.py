@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from .boards import Access
 from .budgets import budget_checks, load_baseline
 from .coding import BLOCK_COUNTS, decode
 from .companion import AILMENTS, HostModel
-from .evaluation import Evaluation, Outputs, Progress, first_of, no_progress, pick
+from .evaluation import Evaluation, Outputs, Progress, first_of, pick
 from .limits import Limits
 from .replayed import ReplayedDevice, serving
 from .report import Check, Report, counted, document, write_json, write_junit
@@ -48,11 +48,9 @@ class BareReport:
         return all(check.passed for check in self.checks)
 
     def __str__(self) -> str:
-        lines = [f"{'ok' if c.passed else 'FAILED':<7}{c.name}: {c.detail}" for c in self.checks]
         verdict = "PASSED" if self.passed else "FAILED"
-        return "\n".join(
-            [*lines, "", f"{verdict} on {self.target}; the device has no model to time"]
-        )
+        last = f"{verdict} on {self.target}; the device has no model to time"
+        return "\n".join([*map(str, self.checks), "", last])
 
     def as_dict(self) -> dict[str, Any]:
         nothing = dict.fromkeys(("latency_ms", "cycles", "top1_agreement", "sqnr_db"))
@@ -71,15 +69,22 @@ class BareReport:
             np.save(file, self.outputs)
 
 
+class Choices(TypedDict, total=False):
+    """Those of `verify`, which each model of the build is given."""
+
+    count: int | None
+    reference: Reference | None
+    progress: Progress
+    access: Access | None
+
+
 def verify_scenario(
     build: Path,
     inputs: Path,
     target: str = "sim",
-    count: int | None = None,
+    *,
     limits: Limits | None = None,
-    reference: Reference | None = None,
-    progress: Progress = no_progress,
-    access: Access | None = None,
+    **choices: Unpack[Choices],
 ) -> Report | BareReport:
     """As `verify`. The layers and the time are those of the device's model; in offload, the gate's.
 
@@ -90,25 +95,20 @@ def verify_scenario(
     baseline = load_baseline(limits.baseline) if limits.baseline else None
     if not deployment.model and {limits.min_accuracy, limits.min_class_accuracy} != {None}:
         raise InputError("the host runs this build's model in float; leave out floors of accuracy")
-    if not deployment.builds and limits != limits.of_each_model():
-        raise InputError("the device runs no model; leave out the budgets and the baseline")
-    own = limits.of_each_model()
-    report = _verify_parts(deployment, inputs, target, count, own, reference, progress, access)
+    if not deployment.model and choices.get("reference"):
+        raise InputError("the host runs this build's model in float; leave out --reference")
+    if not deployment.builds and limits != Limits():
+        raise InputError("the device runs no model; leave out the budgets, floors and baseline")
+    report = _verify_parts(deployment, inputs, target, limits.of_each_model(), choices)
     if isinstance(report, BareReport):
         return report
     return replace(report, checks=[*report.checks, *budget_checks(report, limits, baseline)])
 
 
 def _verify_parts(
-    deployment: Deployment,
-    inputs: Path,
-    target: str,
-    count: int | None,
-    limits: Limits,
-    reference: Reference | None,
-    progress: Progress,
-    access: Access | None,
+    deployment: Deployment, inputs: Path, target: str, limits: Limits, choices: Choices
 ) -> Report | BareReport:
+    count, access = choices.get("count"), choices.get("access")
     record, model, gate = deployment.record, deployment.model, deployment.gate
     if model:
         shapes = {port.name: port.shape for port in model.manifest.program.inputs}
@@ -131,11 +131,12 @@ def _verify_parts(
         if model or is_models:
             windows = Samples(windows.inputs)
         floors = Limits(min_sqnr_db=limits.min_sqnr_db) if model else limits
-        gate_report = verify(gate, windows, target, count, floors, progress=progress, access=access)
+        for_gate: Choices = {**choices, "reference": None}
+        gate_report = verify(gate, windows, target, limits=floors, **for_gate)
 
     if model:
         finish = _host_half(deployment) if record.scenario is Mode.SPLIT else None
-        report = verify(model, inputs, target, count, limits, reference, progress, access, finish)
+        report = verify(model, inputs, target, limits=limits, finish=finish, **choices)
         if gate_report:
             checks += [replace(c, name=f"gate {c.name}") for c in gate_report.checks]
             if gate_report.latency_ms:
@@ -143,10 +144,6 @@ def _verify_parts(
             report = replace(report, bit_exact=report.bit_exact and gate_report.bit_exact)
         return replace(report, checks=report.checks + checks, notes=report.notes + notes, **memory)
 
-    if reference or (limits.max_ms and not gate_report):
-        raise InputError(
-            "the host runs this build's model in float; leave out --reference and --max-ms"
-        )
     samples = first_of(load_samples(inputs, shapes if is_models else own), count)
     tried = pick(samples, slice(count or ROUND_TRIPS)).inputs[0]
     checks.append(_round_trip(deployment, target, access, _as_counts(deployment, tried, is_models)))

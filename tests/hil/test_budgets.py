@@ -9,6 +9,7 @@ from liteemg.common.errors import InputError
 from liteemg.hil.budgets import budget_checks, load_baseline
 from liteemg.hil.limits import Limits
 from liteemg.hil.verify import verify
+from liteemg.hil.verify_scenario import verify_scenario
 from support import band
 
 
@@ -55,6 +56,13 @@ def test_a_scenario_is_held_to_its_whole_memory(command, tmp_path):
     bare = band.deploy(tmp_path, tmp_path / "bare", "offload", gated=False)
     for limit in ("--max-sram", "--min-agreement", "--min-sqnr", "--max-ms"):
         assert command("hil", "verify", bare.folder, *arguments[:2], limit, 1)[0] == 2
+
+
+def test_a_split_build_refuses_a_reference_with_other_classes(tmp_path):
+    split = band.deploy(band.write_files(tmp_path), tmp_path / "split", "split", False, None)
+    inputs = tmp_path / "calibration.npz"
+    with pytest.raises(InputError, match="gives 9 values"):
+        verify_scenario(split.folder, inputs, "host", count=1, reference=lambda x: np.ones((1, 9)))
 
 
 def test_a_budget_may_be_met_exactly(report):

@@ -1,7 +1,10 @@
 """A link's faults, as `hil verify` ends them: in the right result or a clear error, and in time."""
 
+import json
 import os
 import random
+import signal
+import threading
 import time
 from xml.etree import ElementTree
 
@@ -10,6 +13,7 @@ import pytest
 
 from liteemg.common.errors import TargetError
 from liteemg.hil import protocol, targets
+from liteemg.hil.fleet import on_each
 from liteemg.hil.harness import build_for_host
 from liteemg.hil.protocol import Command
 from liteemg.hil.verify import verify
@@ -104,3 +108,29 @@ def test_a_board_with_no_firmware_times_out(classifier, firmware, monkeypatch):
 
     with attached(firmware, drown) as name, pytest.raises(TargetError, match="invalid header"):
         verify(classifier.build, classifier.inputs, name)
+
+
+def test_no_earlier_pass_outlives_a_missing_board(classifier, command, tmp_path):
+    result, junit = tmp_path / "r.json", tmp_path / "r.xml"
+    result.write_text('{"passed": true}')
+    verifying = ["verify", classifier.build.folder, "--inputs", classifier.inputs, "--json", result]
+    for arguments in (verifying, ["stress"]):
+        junit.write_text('<testsuites failures="0"/>')
+        assert command("hil", *arguments, "--target", tmp_path / "absent", "--junit", junit)[0] == 3
+        assert "cannot open" in ElementTree.parse(junit).find(".//failure").text
+    assert json.loads(result.read_text())["passed"] is False
+
+
+def test_ctrl_c_does_not_wait_for_the_boards():
+    released, finished = threading.Event(), []
+
+    def job(target):
+        if target == "b":
+            time.sleep(0.1)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        finished.append(released.wait(5))
+
+    with pytest.raises(KeyboardInterrupt):
+        on_each(["a", "b"], job)
+    assert not finished
+    released.set()
