@@ -29,6 +29,7 @@ from liteemg.trainer.readers import Choices
 from liteemg.trainer.run import Architecture, Run, load_run
 from liteemg.trainer.splits import select
 from support.checking import check_model
+from support.weights import same
 
 QUICK = Recipe(steps=5)
 NAMES = ", ".join(f'{label} = "{name}"' for label, name in enumerate(CLASSES))
@@ -38,11 +39,6 @@ def command(*arguments):
     result = CliRunner().invoke(commands.app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
-
-
-def same(first, second):
-    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
-    return all(torch.equal(a, b) for a, b in pairs)
 
 
 def quiet(*_):

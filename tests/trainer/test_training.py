@@ -23,6 +23,7 @@ from liteemg.trainer.reference import load_reference
 from liteemg.trainer.run import Architecture, load_run
 from liteemg.trainer.settings import Settings
 from liteemg.trainer.training import prepare, train
+from support.weights import same
 
 QUICK = {"window": 1.0, "depth": 1, "batch": 32}
 
@@ -31,11 +32,6 @@ def command(module, *arguments):
     result = CliRunner().invoke(module.app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
-
-
-def same(first, second):
-    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
-    return all(torch.equal(a, b) for a, b in pairs)
 
 
 @pytest.fixture(scope="module")
