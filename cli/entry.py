@@ -26,5 +26,7 @@ def run(summary: str, command_modules: list[str]) -> None:
     try:
         application(summary, command_modules)()
     except (LiteEmgError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        path = getattr(error, "filename", None)
+        text = f"{path}: {error.strerror}" if isinstance(error, OSError) and path else error
+        print(f"error: {text}", file=sys.stderr)
         sys.exit(getattr(error, "exit_status", InputError.exit_status))
