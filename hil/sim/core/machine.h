@@ -17,19 +17,14 @@
 enum { MOST_OPERANDS = 8, MOST_FIELDS = 10, MOST_FRAMES = 4096, CODE_LINE_BYTES = 32 };
 
 /* The command line's NAME=VALUE settings; memory_map.py and timing.py explain them. */
-#define SETTINGS(X)                                                                                \
-    X(iram_start)                                                                                  \
-    X(iram_shared_start)                                                                           \
-    X(iram_end)                                                                                    \
-    X(sram_start)                                                                                  \
-    X(sram_end)                                                                                    \
-    X(flash_code_start)                                                                            \
-    X(flash_data_start)                                                                            \
-    X(flash_bytes)                                                                                 \
-    X(psram_start) X(psram_bytes) X(dcache_bytes) X(dcache_line_bytes) X(dcache_ways)              \
-        X(icache_bytes) X(icache_ways) X(flash_line_cycles) X(psram_line_cycles)                   \
-            X(code_line_cycles) X(write_back_cycles) X(flash_first_cycles) X(psram_first_cycles)   \
-                X(code_first_cycles) X(cycle_limit) X(trap_unaligned)
+// clang-format off
+#define SETTINGS(X) \
+    X(iram_start) X(iram_shared_start) X(iram_end) X(sram_start) X(sram_end) X(flash_code_start) \
+    X(flash_data_start) X(flash_bytes) X(psram_start) X(psram_bytes) X(dcache_bytes) \
+    X(dcache_line_bytes) X(dcache_ways) X(icache_bytes) X(icache_ways) X(flash_line_cycles) \
+    X(psram_line_cycles) X(code_line_cycles) X(write_back_cycles) X(flash_first_cycles) \
+    X(psram_first_cycles) X(code_first_cycles) X(cycle_limit) X(trap_unaligned)
+// clang-format on
 #define DECLARE_SETTING(name) uint64_t name;
 typedef struct {
     SETTINGS(DECLARE_SETTING)
