@@ -124,7 +124,7 @@ def test_nothing_is_decided_before_enrolment(files, built):
     assert result.passed
     verdicts = {each.decision.verdict for each in result.windows}
     assert verdicts == {Verdict.RESTING, Verdict.NOT_ENROLLED}
-    report = verify_scenario(built.folder, files / "calibration.npz", "host", 4)
+    report = verify_scenario(built.folder, files / "calibration.npz", "host", count=4)
     assert report.passed and report.accuracy_int8 is None
 
 

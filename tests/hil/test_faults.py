@@ -121,7 +121,10 @@ def test_no_earlier_pass_outlives_a_missing_board(classifier, command, tmp_path)
     assert json.loads(result.read_text())["passed"] is False
 
 
-def test_ctrl_c_does_not_wait_for_the_boards():
+def test_ctrl_c_does_not_wait_for_the_boards(request):
+    # A job in the background starts with this signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     released, finished = threading.Event(), []
 
     def job(target):
