@@ -57,9 +57,6 @@ def allocate(bound: Bound, schedule: Schedule, staging: dict[int, int]) -> Alloc
         else:
             tensors[tensor] = tensors[donor]
             tensors[tensor].chains = range(tensors[donor].chains.start, last + 1)
-    for tensor in bound.lasting:
-        region = Region.PSRAM if tensor in schedule.spilled else Region.SRAM
-        tensors[tensor] = _Request(region, bound.buffer_bytes(tensor), range(len(schedule.chains)))
     scratch = [
         _Request(Region.SRAM, chain.scratch_bytes + staging.get(index, 0), range(index, index + 1))
         for index, chain in enumerate(schedule.chains)

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from .encoding import Array
-from .kernel import VECTOR_BYTES, Halo, Kernel, Layout, Reach, round_up
+from .kernel import Halo, Kernel, Layout, Reach, round_up
 from .program import Program
+from .stores import Store, lay_out_stores
 from .streaming import Carried, Streaming, plan_streaming
 
 CYCLES_PER_MAC = 1 / 6
@@ -28,14 +29,23 @@ class Bound:
         return {t: index for index, layer in enumerate(self.program.layers) for t in layer.inputs}
 
     @cached_property
-    def lasting(self) -> list[int]:
-        """The tensors that outlive a run: the carried ones, and a stream's window."""
-        return [self.program.inputs[0].tensor, *self.carried] if self.streaming else []
+    def stores(self) -> dict[int, Store]:
+        """A stream's state is its window, and then these."""
+        start = self._window_bytes
+        return lay_out_stores(self.program, self.layouts, self.reaches, self.carried, start)
+
+    @property
+    def state_bytes(self) -> int:
+        return max([self._window_bytes, *(store.end for store in self.stores.values())])
+
+    @property
+    def _window_bytes(self) -> int:
+        return self.buffer_bytes(self.program.inputs[0].tensor) if self.streaming else 0
 
     @cached_property
     def activations(self) -> dict[int, int]:
         """The tensors that need room only during a run, each with the layer that writes it."""
-        others = {*(port.tensor for port in self.program.outputs), *self.lasting}
+        others = {port.tensor for port in self.program.outputs}
         layers = enumerate(self.program.layers)
         return {layer.output: index for index, layer in layers if layer.output not in others}
 
@@ -60,10 +70,8 @@ class Bound:
     def buffer_bytes(self, tensor: int, rows: int | None = None) -> int:
         """Room for a whole tensor with its halo, or for some of those rows."""
         layout = self.layouts[tensor]
-        whole = layout.halo.top + layout.shape.rows + layout.halo.bottom
-        # Unaligned rows start anywhere in a vector, and are read a vector past their end.
-        slack = 3 * VECTOR_BYTES if layout.packed else 0
-        return round_up(min(rows or whole, whole) * layout.row_bytes) + slack
+        whole = len(layout.padded_rows)
+        return round_up(min(rows or whole, whole) * layout.row_bytes) + layout.slack_bytes
 
     def constant_inputs(self, layer: int) -> list[int]:
         inputs = dict.fromkeys(self.program.layers[layer].inputs)

@@ -15,7 +15,8 @@ from .plan import MARK_BYTES, Plan, engine_bytes
 from .program import Port
 from .project import library_files
 from .render import render
-from .steps import Address, Steps
+from .steps import Steps
+from .work import Address
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,6 @@ class _LayerRow:
     function: str
     layout: Layout
     zero: int
-    buffer: Address
     constants: Address
     scratch: Address
     scratch_bytes: int
@@ -150,7 +150,6 @@ def _layer_rows(plan: Plan, steps: Steps) -> list[_LayerRow]:
                     function=plan.functions[index].name,
                     layout=bound.layouts[layer.output],
                     zero=bound.program.tensors[layer.output].encoding.zero,
-                    buffer=steps.sliding_start(layer.output),
                     constants=steps.constants[index],
                     scratch=scratch,
                     scratch_bytes=round_up(kernel.scratch_bytes),

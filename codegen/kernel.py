@@ -42,6 +42,10 @@ class Reach:
     size: int = 1
     halo: Halo = Halo()
 
+    def rows_read(self, output: range) -> range:
+        first, last = (row * self.stride - self.halo.top for row in (output[0], output[-1]))
+        return range(first, last + self.size)
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -77,6 +81,19 @@ class Layout:
     @property
     def row_bytes(self) -> int:
         return (self.halo.left + self.shape.columns + self.halo.right) * self.pixel_bytes
+
+    def row_start(self, row: int) -> int:
+        """Bytes from the start of the tensor to that of a row, both with their halos."""
+        return (self.halo.top + row) * self.row_bytes
+
+    @property
+    def padded_rows(self) -> range:
+        return range(-self.halo.top, self.shape.rows + self.halo.bottom)
+
+    @property
+    def slack_bytes(self) -> int:
+        """Unaligned rows start anywhere in a vector, and are read a vector past their end."""
+        return 3 * VECTOR_BYTES if self.packed else 0
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Fit a program into the SRAM budget, as fast as it can be made to run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil, inf, log2
@@ -31,7 +31,8 @@ LEAST_REUSE_TO_STAGE = 8  # multiplications by each weight
 @dataclass(frozen=True)
 class Plan:
     """The arena is the mark, the resident constants, then the activations. PSRAM is the
-    constants that are copied there, then the activations that did not fit the arena."""
+    constants that are copied there, then the activations that did not fit the arena.
+    A stream's state comes last in one of the two."""
 
     bound: Bound
     functions: Sequence[Function]
@@ -40,6 +41,7 @@ class Plan:
     allocation: Allocation
     staged_layers: frozenset[int]  # each block of their weights is copied to SRAM before use
     placement: Placement
+    state_bytes: Mapping[Region, int]
     packed: bool = False  # the constants that go to PSRAM are packed in flash
 
     @cached_property
@@ -77,8 +79,11 @@ class Plan:
     def blob_start(self, region: Region) -> int:
         return sum(self.constant_bytes[each] for each in BLOB_ORDER[: BLOB_ORDER.index(region)])
 
-    def size(self, region: Region) -> int:
+    def state_start(self, region: Region) -> int:
         return self.activations_start(region) + self.allocation.size(region)
+
+    def size(self, region: Region) -> int:
+        return self.state_start(region) + self.state_bytes[region]
 
     def owner(self, index: int) -> int:
         """The layer whose copy of the constants this one reads."""
@@ -92,22 +97,25 @@ class Plan:
 def plan_memory(
     bound: Bound, functions: Sequence[Function], board: Board, options: Options
 ) -> Plan:
-    budget = options.sram_bytes - MARK_BYTES
-    allocation = _fit(bound, board, options, budget)
+    state_bytes = _place_state(bound, board, options)
+    taken = MARK_BYTES + state_bytes[Region.SRAM]
+    budget = options.sram_bytes - taken
+    psram_room = _psram_room(bound, board, options) - state_bytes[Region.PSRAM]
+    allocation = _fit(bound, board, options, budget, psram_room)
     staged: frozenset[int] = frozenset()
     if options.preload:
         allocation, staged = _stage(bound, board, allocation, budget)
     chains = allocation.schedule.chains
     fetches = {i: chain.fetches[i] for chain in chains for i in chain.layers}
     room = Room(
-        arena_bytes=allocation.size(Region.SRAM) + MARK_BYTES,
+        arena_bytes=allocation.size(Region.SRAM) + taken,
         sram_bytes=budget - allocation.size(Region.SRAM),
-        psram_bytes=_psram_room(bound, board, options) - allocation.size(Region.PSRAM),
+        psram_bytes=psram_room - allocation.size(Region.PSRAM),
         engine_bytes=engine_bytes(bound, allocation.schedule),
     )
     placement = Placer(bound, functions, fetches, board, room, options).best()
     staged = frozenset(index for index in staged if placement.regions[index] is not Region.SRAM)
-    plan = Plan(bound, functions, board, options, allocation, staged, placement)
+    plan = Plan(bound, functions, board, options, allocation, staged, placement, state_bytes)
     room_bytes = board.flash_bytes - 1024 * options.flash_reserve_kb - plan.code_bytes
     if plan.constant_bytes[Region.PSRAM] and (
         options.weight_bits == 7 or len(plan.blob) > room_bytes
@@ -126,10 +134,16 @@ def plan_memory(
 def engine_bytes(bound: Bound, schedule: Schedule) -> int:
     """A bound on the size of the engine's code and tables."""
     inputs = max(len(layer.inputs) for layer in bound.program.layers)
-    steps = sum(sum(chain.strips.values()) for chain in schedule.chains)
-    steps += sum(1 + sum(map(len, each.stage_rows)) for each in bound.carried.values())
-    steps *= 2 if bound.streaming else 1
-    return ENGINE_CODE_BYTES + len(bound.kernels) * (56 + 4 * inputs) + steps * (40 + 4 * inputs)
+    strips = {
+        bound.program.layers[index].output: count
+        for chain in schedule.chains
+        for index, count in chain.strips.items()
+    }
+    steps = sum(strips.values()) * (2 if bound.streaming else 1)
+    for tensor, store in bound.stores.items():
+        calls = len(bound.carried[tensor].computed) + strips[tensor]
+        steps += len(store.runs) + len(store.slides) + calls * inputs + 1
+    return ENGINE_CODE_BYTES + len(bound.kernels) * (56 + 4 * inputs) + steps * (44 + 4 * inputs)
 
 
 def _psram_room(bound: Bound, board: Board, options: Options) -> int:
@@ -139,34 +153,36 @@ def _psram_room(bound: Bound, board: Board, options: Options) -> int:
     return max(board.psram_bytes - 1024 * options.psram_reserve_kb - callers, 0)
 
 
-def _fit(bound: Bound, board: Board, options: Options, budget: int) -> Allocation:
+def _place_state(bound: Bound, board: Board, options: Options) -> dict[Region, int]:
+    """A stream's state is mostly at rest, so it may not crowd out the activations."""
+    size = bound.state_bytes
+    outside = options.sram_bytes / 2 < size <= _psram_room(bound, board, options)
+    return {Region.SRAM: 0 if outside else size, Region.PSRAM: size if outside else 0}
+
+
+def _fit(bound: Bound, board: Board, options: Options, budget: int, psram_room: int) -> Allocation:
     """Keep every activation in SRAM if any schedule can; otherwise move the largest to PSRAM."""
     sizes = {tensor: bound.buffer_bytes(tensor) for tensor in bound.activations}
-    lasting = {tensor: bound.buffer_bytes(tensor) for tensor in bound.lasting}
-    psram_room, lasting_bytes = _psram_room(bound, board, options), sum(lasting.values())
-    # A stream's tensors are mostly at rest, so they do not crowd out the others.
-    outside = set(lasting) if budget / 2 < lasting_bytes <= psram_room else set()
-    sizes.update(lasting)
     spill_above, least_sram_bytes = inf, inf
     while True:
-        spilled = frozenset(outside | {tensor for tensor in sizes if sizes[tensor] > spill_above})
+        spilled = frozenset(tensor for tensor in sizes if sizes[tensor] > spill_above)
         scheduler = Scheduler(bound, board, options.cores, spilled)
         allocation = _best_value(bound, scheduler, budget, options.frugal)
         sram_bytes, psram_bytes = allocation.size(Region.SRAM), allocation.size(Region.PSRAM)
         if psram_bytes > psram_room:
-            raise _too_little_sram(least_sram_bytes, board, options, psram_is_full=True)
+            raise _too_little_sram(least_sram_bytes - budget, board, options, psram_is_full=True)
         if sram_bytes <= budget:
             return allocation
         least_sram_bytes = min(least_sram_bytes, sram_bytes)
         if len(spilled) == len(sizes):
-            raise _too_little_sram(least_sram_bytes, board, options, psram_is_full=False)
+            raise _too_little_sram(least_sram_bytes - budget, board, options, psram_is_full=False)
         spill_above = 0.7 * max(size for tensor, size in sizes.items() if tensor not in spilled)
 
 
 def _too_little_sram(
-    least_bytes: float, board: Board, options: Options, psram_is_full: bool
+    missing_bytes: float, board: Board, options: Options, psram_is_full: bool
 ) -> InputError:
-    needed = ceil((least_bytes + MARK_BYTES + options.sram_taken_bytes) / 1024)
+    needed = ceil((missing_bytes + options.sram_bytes + options.sram_taken_bytes) / 1024)
     budget = options.sram_kb or DEFAULT_SRAM_KB
     cause = f"the model needs {needed} KB of SRAM on board {board.name}"
     cure = f"pass --sram {needed} or more"

@@ -74,7 +74,6 @@ class Scheduler:
         self._weight_line_cycles = board.psram_line_cycles if in_psram else board.flash_line_cycles
         # The bytes of SRAM that are written before each layer and read by it or later.
         changes = [0] * (count + 2)
-        changes[0] = sum(map(bound.buffer_bytes, set(bound.lasting) - spilled))
         for tensor, writer in bound.activations.items():
             changes[writer + 1] += self._whole_bytes(tensor)
             changes[bound.last_reader.get(tensor, writer) + 1] -= self._whole_bytes(tensor)
@@ -116,8 +115,9 @@ class Scheduler:
         paces: dict[int, Pace] = {}
         for first in range(last, max(last - LONGEST_CHAIN, -1), -1):
             pace = wanted.get(layers[first].output)
-            carried = {layers[first].output, layers[last].output} & bound.carried.keys()
-            if pace is None or (carried and first < last):
+            # A stream runs the carried layers its own way, and the other chains as they are.
+            kinds = {layers[index].output in bound.carried for index in (first, last)}
+            if pace is None or len(kinds) > 1:
                 return
             paces = {**paces, layers[first].output: pace}
             for height in heights if first == last else heights[1:]:
@@ -149,7 +149,7 @@ class Scheduler:
                 sram_bytes += self._whole_bytes(tensor)
             cycles += strips * (STEP_CYCLES + BLOCK_CYCLES * bound.kernels[index].blocks)
             cycles += bound.cycles[index] * (-(-rows // self._cores) / rows - 1 / self._cores)
-            padded_rows = layout.halo.top + layout.shape.rows + layout.halo.bottom
+            padded_rows = len(layout.padded_rows)
             steps[index] = (
                 -(-padded_rows // (pace.rate * height)) + 1 if strips > 1 or len(layers) > 1 else 1
             )

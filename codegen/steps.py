@@ -5,31 +5,23 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from .allocate import Region
+from .carry import Carrier
 from .kernel import VECTOR_BYTES, round_up
 from .plan import MARK_BYTES, Plan
 from .schedule import Chain
-
-
-@dataclass(frozen=True)
-class Address:
-    base: Region | int  # a number is the place of one of the caller's buffers among them all
-    offset: int
-
-    def __add__(self, more: int) -> "Address":
-        return Address(self.base, self.offset + more)
+from .work import Address, Move, Work
 
 
 @dataclass(frozen=True)
 class Step:
     layer: int
     first_row: int
-    rows: int  # 0 if the step only writes halo
+    rows: int  # 0 if the step only moves rows, or writes halo
     output: Address
     inputs: list[Address]
     fill_before: int  # bytes of halo
     fill_after: int
-    slide_by: int  # bytes that the output's line buffer moves towards its start, before all else
-    slide_bytes: int
+    move: Move | None  # before all else
     stream_position: int  # bytes of external constants that earlier steps read
     stream_limit: int = 0  # constants beyond this would be pushed out of the cache before their use
 
@@ -43,29 +35,23 @@ class Steps:
             tensor: Address(buffer.region, plan.activations_start(buffer.region) + buffer.offset)
             for tensor, buffer in plan.allocation.tensors.items()
         }
-        self.window = self.buffers.get(program.inputs[0].tensor)  # where a stream's samples go
         self.buffers.update((port.tensor, Address(number, 0)) for number, port in enumerate(ports))
         self.constants = [self._place_constants(index) for index in range(len(program.layers))]
+        self._carrier = Carrier(plan, self.buffers)
+        self.window = self._carrier.state  # where a stream's samples go
 
         self.stream: list[tuple[Address, int]] = []  # external constants, in the order of reading
         self._streamed = 0
         self._slid = [0] * len(program.tensors)  # bytes that have left each line buffer
         self.steps: list[Step] = []
         chains = plan.allocation.schedule.chains
-        self.whole = self._append(step for chain in chains for step in self._of(chain))
-        stages = plan.bound.streaming.stage_samples if plan.bound.streaming else ()
-        self.stages = [self._append(self._of_stage(number)) for number in range(len(stages))]
+        self.whole = self._append(work for chain in chains for work in self._of(chain))
+        stages = range(len(plan.bound.streaming.stage_samples) if plan.bound.streaming else 0)
+        self.stages = [self._append(self._of_stage(each, each == stages[-1])) for each in stages]
 
-    def sliding_start(self, tensor: int) -> Address:
-        """A carried tensor slides without the halo above it; a line buffer slides whole."""
-        layout = self._bound.layouts[tensor]
-        return self.buffers[tensor] + layout.halo.top * layout.row_bytes * (
-            tensor in self._bound.carried
-        )
-
-    def _append(self, new: Iterable[Step]) -> range:
+    def _append(self, works: Iterable[Work]) -> range:
         """Add steps that run in one go, and tell each how far it may fetch ahead."""
-        steps, limited = list(new), []
+        steps, limited = list(map(self._step, works)), []
         limit = following = self._streamed
         for step in reversed(steps):
             limit = following if self._floods_the_cache(step) else limit
@@ -74,32 +60,20 @@ class Steps:
         self.steps += reversed(limited)
         return range(len(self.steps) - len(steps), len(self.steps))
 
-    def _of_stage(self, stage: int) -> Iterator[Step]:
-        bound = self._bound
-        for index, layer in enumerate(bound.program.layers):
-            if carried := bound.carried.get(layer.output):
-                layout = bound.layouts[layer.output]
-                if stage == 0:
-                    distance = carried.shift * layout.row_bytes
-                    rest = layout.shape.rows * layout.row_bytes - distance
-                    yield self._step(index, range(0), distance, rest)
-                for rows in carried.stage_rows[stage]:
-                    yield self._step(index, rows, 0, 0)
-        if bound.streaming and stage == len(bound.streaming.stage_samples) - 1:
-            for chain in self._plan.allocation.schedule.chains:
-                if bound.program.layers[chain.layers[0]].output not in bound.carried:
-                    yield from self._of(chain)
-
     def _floods_the_cache(self, step: Step) -> bool:
         """Whether a step moves many activations through it. Large inputs usually lie in PSRAM."""
         bound, cache = self._bound, self._plan.board.dcache_bytes
         layer = bound.program.layers[step.layer]
-        external = 0
-        for tensor in (*layer.inputs, layer.output):
-            base, size = self.buffers[tensor].base, bound.buffer_bytes(tensor)
+        share = step.rows / bound.layouts[layer.output].shape.rows
+        tensors = zip((layer.output, *layer.inputs), (step.output, *step.inputs), strict=False)
+        external = 0.0
+        for tensor, address in tensors:
+            base, size = address.base, bound.buffer_bytes(tensor)
             if base is Region.PSRAM or (isinstance(base, int) and size > cache):
-                external += size
-        return external * step.rows / bound.layouts[layer.output].shape.rows > cache / 8
+                external += size * share
+        if step.move and Region.PSRAM in (step.move.target.base, step.move.source.base):
+            external += step.move.size
+        return external > cache / 8
 
     def _place_constants(self, index: int) -> Address:
         plan, bound = self._plan, self._bound
@@ -112,13 +86,20 @@ class Steps:
             end += bound.buffer_bytes(tensor)
         return start
 
-    def _row(self, tensor: int, row: int) -> Address:
-        """Where column 0 of a row is at present."""
-        layout = self._bound.layouts[tensor]
-        start = (layout.halo.top + row) * layout.row_bytes + layout.halo.left * layout.pixel_bytes
-        return self.buffers[tensor] + (start - self._slid[tensor])
+    def _origin(self, tensor: int) -> Address:
+        """Where a tensor would start, if the rows that have left its line buffer were there."""
+        return self.buffers[tensor] + -self._slid[tensor]
 
-    def _of(self, chain: Chain) -> Iterator[Step]:
+    def _of_stage(self, stage: int, last: bool) -> Iterator[Work]:
+        for chain in self._plan.allocation.schedule.chains:
+            if self._bound.program.layers[chain.layers[0]].output in self._bound.carried:
+                for index in chain.layers:
+                    yield from self._carrier.stage(index, stage)
+            elif last:
+                yield from self._carrier.hand_over(chain)
+                yield from self._of(chain)
+
+    def _of(self, chain: Chain) -> Iterator[Work]:
         outputs = {index: self._bound.program.layers[index].output for index in chain.layers}
         layouts = {index: self._bound.layouts[tensor] for index, tensor in outputs.items()}
         for tensor in chain.lines:
@@ -142,52 +123,63 @@ class Steps:
                         continue
                 if until > written[index]:
                     rows = range(written[index], until)
-                    slide = (0, 0)
+                    slide = None
                     if tensor in chain.lines:
                         slide = self._slide(tensor, rows, pace.rate * done + pace.tail, chain)
-                    yield self._step(index, rows, *slide)
+                    yield Work(index, rows, slide)
+                    yield from self._carrier.keep(index, rows, self._origin(tensor))
                     written[index] = until
             if written == ends:
                 return
 
-    def _slide(self, tensor: int, new: range, oldest_needed: int, chain: Chain) -> tuple[int, int]:
+    def _slide(self, tensor: int, new: range, oldest_needed: int, chain: Chain) -> Move | None:
         """Make room for new rows, if there is none, by whole vectors so that alignment holds."""
-        layout = self._bound.layouts[tensor]
+        layout, buffer = self._bound.layouts[tensor], self.buffers[tensor]
 
         def start(row: int) -> int:
-            return (layout.halo.top + row) * layout.row_bytes - self._slid[tensor]
+            return layout.row_start(row) - self._slid[tensor]
 
         if start(new.stop) <= chain.lines[tensor] - layout.packed * VECTOR_BYTES:
-            return 0, 0
+            return None
         distance = start(min(oldest_needed, new.start)) // VECTOR_BYTES * VECTOR_BYTES
         self._slid[tensor] += distance
         assert distance > 0 and start(new.stop) <= chain.lines[tensor]
-        return distance, round_up(start(new.start))
+        size = round_up(start(new.start))
+        return Move(buffer, buffer + distance, size) if size else None
 
-    def _step(self, index: int, padded: range, slide_by: int, slide_bytes: int) -> Step:
-        bound = self._bound
+    def _step(self, work: Work) -> Step:
+        bound, index, padded = self._bound, work.layer, work.rows
         layer = bound.program.layers[index]
         layout = bound.layouts[layer.output]
+
+        def column_zero(tensor: int, row: int) -> Address:
+            origin, held = work.origins.get(tensor, self._origin(tensor)), bound.layouts[tensor]
+            return origin + (held.row_start(row) + held.halo.left * held.pixel_bytes)
+
         rows = range(max(padded.start, 0), min(padded.stop, layout.shape.rows))
         left, right = (side * layout.pixel_bytes for side in (layout.halo.left, layout.halo.right))
         position = self._streamed
+        if not padded:
+            return Step(index, 0, 0, self.buffers[layer.output], [], 0, 0, work.move, position)
         if not rows:
-            end, size = self._row(layer.output, padded.stop) + -left, len(padded) * layout.row_bytes
-            return Step(index, 0, 0, end, [], size, 0, slide_by, slide_bytes, position)
+            end, size = (
+                column_zero(layer.output, padded.stop) + -left,
+                len(padded) * layout.row_bytes,
+            )
+            return Step(index, 0, 0, end, [], size, 0, work.move, position)
         self._stream(index, with_tensors=rows.start == 0)
         return Step(
             layer=index,
             first_row=rows.start,
             rows=len(rows),
-            output=self._row(layer.output, rows.start),
+            output=column_zero(layer.output, rows.start),
             inputs=[
-                self._row(tensor, rows.start * reach.stride if reach else 0)
+                column_zero(tensor, rows.start * reach.stride if reach else 0)
                 for tensor, reach in zip(layer.inputs, bound.reaches[index], strict=True)
             ],
             fill_before=(rows.start - padded.start) * layout.row_bytes + left,
             fill_after=(padded.stop - rows.stop) * layout.row_bytes + right,
-            slide_by=slide_by,
-            slide_bytes=slide_bytes,
+            move=work.move,
             stream_position=position,
         )
 

@@ -36,6 +36,10 @@ class Carried:
     shift: int  # rows in a hop
     stage_rows: tuple[list[range], ...]  # to compute in each stage
 
+    @property
+    def computed(self) -> list[range]:
+        return [rows for stage in self.stage_rows for rows in stage]
+
 
 @dataclass(frozen=True)
 class _Timeline:
@@ -129,7 +133,7 @@ def _carried(
         if kept.size and np.array_equal(later[kept], earlier[kept + shift]):
             stage = np.searchsorted(available, timeline.needs, side="right")
             stage[kept] = -1
-            runs = tuple(_runs(stage == number) for number in range(len(available)))
+            runs = tuple(runs_of(stage == number) for number in range(len(available)))
             carried[layer.output] = Carried(shift, runs)
     return carried
 
@@ -144,6 +148,6 @@ def _two_windows(program: Program, streaming: Streaming) -> Array:
     return np.stack([signal.take(range(s, s + streaming.window), streaming.axis) for s in starts])
 
 
-def _runs(chosen: Array) -> list[range]:
+def runs_of(chosen: Array) -> list[range]:
     edges = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).tolist()
     return [range(*pair) for pair in zip(edges[::2], edges[1::2], strict=True)]
