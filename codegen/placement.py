@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from .allocate import Region
 from .bind import Bound
 from .boards import Board
@@ -18,6 +20,8 @@ WORTH_PSRAM = 0.01  # likewise, for asking the caller for PSRAM at all
 # many percent of a cold run.
 WORTH_CODE = 0.45
 FLASH_HIDDEN_BELOW = 0.5  # a layer that fetches for less than this share of its time stays there
+LEAST_FELT = 0.1  # of a fetch that computing should hide
+KNAPSACK_UNIT_BYTES = 512
 CODE_CYCLES_PER_BYTE = 8.3
 BATCH_BYTES = 4096  # of weights: the engine looks after the preload this often
 USABLE_CACHE = 0.9
@@ -83,13 +87,16 @@ class Placer:
         return from_psram if psram_cycles < (1 - WORTH_PSRAM) * flash_cycles else from_flash
 
     def _most_pressed_in_psram(self) -> list[Region]:
-        layers = range(len(self._sizes))
-        pressure = [self._fetching(i, Region.FLASH) / self._computing[i] for i in layers]
-        regions, spare = [Region.FLASH] * len(layers), self._room.psram_bytes
-        for index in sorted(layers, key=pressure.__getitem__, reverse=True):
-            slow = pressure[index] > FLASH_HIDDEN_BELOW or not self._options.preload
-            if slow and regions[index] is Region.FLASH and 0 < self._sizes[index] <= spare:
-                spare -= self._move(regions, index, Region.PSRAM)
+        savings: dict[int, float] = defaultdict(float)
+        for index, computing in enumerate(self._computing):
+            flash, psram = (self._fetching(index, each) for each in (Region.FLASH, Region.PSRAM))
+            hidden = computing if self._options.preload else 0
+            if flash > FLASH_HIDDEN_BELOW * hidden:
+                saved = max(flash, hidden) - max(psram, hidden)
+                savings[self._bound.twins[index][0]] += max(saved, LEAST_FELT * (flash - psram))
+        regions = [Region.FLASH] * len(self._sizes)
+        for index in _most_saving(savings, self._sizes, self._room.psram_bytes):
+            self._move(regions, index, Region.PSRAM)
         return regions
 
     def _with_sram(self, external: list[Region]) -> tuple[float, Placement]:
@@ -159,3 +166,21 @@ class Placer:
         board = self._board
         lines = {Region.FLASH: board.flash_line_cycles, Region.PSRAM: board.psram_line_cycles}
         return size * lines.get(region, 0) / board.dcache_line_bytes
+
+
+def _most_saving(savings: Mapping[int, float], sizes: Sequence[int], room: int) -> list[int]:
+    """The layers that save most together, of those that fit the room together: a knapsack."""
+    if sum(sizes[index] for index in savings) <= room:
+        return list(savings)
+    left = room // KNAPSACK_UNIT_BYTES
+    units = {index: -(-sizes[index] // KNAPSACK_UNIT_BYTES) for index in savings}
+    best, taken = np.zeros(left + 1), {}
+    for index, size in units.items():
+        with_it = np.concatenate([np.full(size, -1), best + savings[index]])[: left + 1]
+        best, taken[index] = np.maximum(best, with_it), with_it > best
+    chosen = []
+    for index in reversed(units):
+        if taken[index][left]:
+            chosen.append(index)
+            left -= units[index]
+    return chosen
