@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from .data import Channels, Label, Layout, Rate, choices, needing_train_extra
+from .data import choices, needing_train_extra, reading_options
 from .sharing import settings_from, with_options_of
 from .tables import print_table
 from .train import Corpus, DatasetName, Output, Overwrite
@@ -38,6 +38,7 @@ def _recipe_options(
 
 
 @app.command()
+@with_options_of(reading_options)
 @needing_train_extra()
 def adapt(
     run: Annotated[Path, Argument(help="The run to start from.", show_default=False)],
@@ -54,18 +55,14 @@ def adapt(
     test: Annotated[str | None, Option(help="Repetitions to hold out and score.")] = None,
     steps: Steps = 60,
     seed: Seed = 0,
-    layout: Layout = None,
-    rate: Rate = None,
-    channels: Channels = None,
-    label: Label = None,
     overwrite: Overwrite = False,
+    **options: Any,
 ) -> None:
     """Adapt a trained model to one person, from a few repetitions of each gesture."""
     from liteemg.trainer.personal import adaptation
 
     settings = settings_from(adaptation.Calibration, locals())
-    reading = choices(layout, rate, channels, label)
-    metrics = adaptation.adapt(run, recordings, output, settings, reading, overwrite)
+    metrics = adaptation.adapt(run, recordings, output, settings, choices(options), overwrite)
     print(f"{strategy}: {metrics['steps']} steps, {metrics['changed']:.1%} of the weights changed")
     _show_run(metrics, output)
 

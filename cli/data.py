@@ -3,25 +3,37 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from liteemg.common.errors import InputError
 
+from .sharing import settings_from, with_options_of
+
 if TYPE_CHECKING:
-    from liteemg.trainer.readers.sheet import Choices
+    from liteemg.trainer.readers import Choices
 
 app = typer.Typer()
 data = typer.Typer(help="Look at, download or generate recordings.", no_args_is_help=True)
 app.add_typer(data, name="data")
 
 Folder = Annotated[Path, Option("--output", "-o", help="The folder to write into.")]
-Layout = Annotated[str | None, Option(help="The kind of file, such as ninapro-db2 or table.")]
 Rate = Annotated[float | None, Option(help="The sampling rate in Hz, if the file has none.")]
-Channels = Annotated[str | None, Option(help="The EMG columns, such as 1-8 or 'emg*'.")]
-Label = Annotated[str | None, Option(help="The column of labels.")]
+Decimal = Annotated[str | None, Option(help="point or comma, if 1,234 could be read two ways.")]
+
+
+def reading_options(
+    layout: Annotated[
+        str | None, Option(help="The kind of file, such as ninapro-db2 or table.")
+    ] = None,
+    rate: Rate = None,
+    channels: Annotated[str | None, Option(help="The EMG columns, such as 1-8 or 'emg*'.")] = None,
+    label: Annotated[str | None, Option(help="The column of labels.")] = None,
+    repetition: Annotated[str | None, Option(help="The column of repetitions.")] = None,
+    decimal: Decimal = None,
+) -> None: ...
 
 
 @contextmanager
@@ -32,32 +44,27 @@ def needing_train_extra() -> Iterator[None]:
         raise InputError(f"This needs {error.name}. Run: pip install 'liteemg[train]'") from None
 
 
-def choices(
-    layout: str | None, rate: float | None, channels: str | None, label: str | None
-) -> "Choices":
-    from liteemg.common.documents import validated
-    from liteemg.trainer.readers.sheet import Choices
+def choices(options: dict[str, Any]) -> "Choices":
+    """Check the `reading_options` that were given."""
+    from liteemg.trainer.readers import Choices
 
-    options = {"layout": layout, "rate": rate, "channels": channels or (), "label": label}
-    return validated(Choices, options, "Options")
+    return settings_from(Choices, {k: v for k, v in options.items() if v not in (None, "")})
 
 
 @data.command()
+@with_options_of(reading_options)
 @needing_train_extra()
 def inspect(
     path: Annotated[Path, Argument(help="A recording, or a corpus in TOML.", show_default=False)],
-    layout: Layout = None,
-    rate: Rate = None,
-    channels: Channels = None,
-    label: Label = None,
     plot: Annotated[Path | None, Option(help="Also draw it in this PNG, SVG or PDF.")] = None,
+    **options: Any,
 ) -> None:
     """Show channels, rate, duration, labels, dead or clipped channels, and the signal's shape."""
     from liteemg.trainer.inspection import inspect
 
     from .training_report import show_summary
 
-    for summary in inspect(path, choices(layout, rate, channels, label), plot):
+    for summary in inspect(path, choices(options), plot):
         show_summary(summary)
 
 

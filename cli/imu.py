@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from .adapt import Seed
-from .data import Folder, Rate, needing_train_extra
+from .data import Decimal, Folder, Rate, needing_train_extra
 from .sharing import settings_from, with_options_of
 from .tables import print_table
 from .train import Overwrite
@@ -57,6 +57,7 @@ def cycles(
     emg: Annotated[str, Option(help="The EMG columns.")] = "*emg*",
     strike: Annotated[str, Option(help="Heel contact, gait phase or cycle number.")] = "*strike*",
     rate: Rate = None,
+    decimal: Decimal = None,
     envelope: Annotated[bool, Option("--envelope", help="The EMG is an envelope already.")] = False,
 ) -> None:
     """Cut recordings into time-normalised gait cycles, with the envelopes of their EMG."""

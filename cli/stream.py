@@ -5,14 +5,15 @@ import statistics
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from liteemg.codegen.scenarios import scenario_named
 
-from .data import Channels, Label, Layout, Rate, choices, needing_train_extra
+from .data import Rate, choices, needing_train_extra, reading_options
+from .sharing import with_options_of
 from .verify import Flash, Wait
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ _DELAYS = {
 
 
 @app.command()
+@with_options_of(reading_options)
 def replay(
     build: BuildFolder,
     recording: Annotated[Path, Argument(help="Any file that `liteemg data inspect` reads.")],
@@ -53,12 +55,9 @@ def replay(
     plot: Annotated[Path | None, Option(help="Draw it in this PNG, SVG or PDF.")] = None,
     json: Annotated[Path | None, Option(help="Write every decision to this JSON file.")] = None,
     storage: Storage = None,
-    layout: Layout = None,
-    rate: Rate = None,
-    channels: Channels = None,
-    label: Label = None,
     flash: Flash = True,
     wait: Wait = 0,
+    **options: Any,
 ) -> None:
     """Stream a recording through the application, as a sensor would, and check its decisions."""
     from liteemg.codegen.deployment import load_deployment
@@ -74,7 +73,7 @@ def replay(
         with needing_train_extra():
             from liteemg.hil.replay_plot import check_plot, plot_replay
         check_plot(plot)
-    stream = _read(deployment, recording, layout, rate, channels, label)
+    stream = _read(deployment, recording, **options)
     stream = part_of(stream, deployment.application.rate, start, seconds)
     with progress_bar(quiet=not sys.stderr.isatty()) as progress:
         access = Access(flash, wait)
@@ -146,21 +145,14 @@ def _settings(scenario: str | None, threshold: float | None, smoothing: float | 
     return Settings(scenario_named(scenario) if scenario else None, threshold, smoothing)
 
 
-def _read(
-    deployment: "Deployment",
-    path: Path,
-    layout: str | None = None,
-    rate: float | None = None,
-    channels: str | None = None,
-    label: str | None = None,
-) -> "Stream":
+def _read(deployment: "Deployment", path: Path, **options: Any) -> "Stream":
     from liteemg.hil.replay import as_stream
 
     application = deployment.application
     with needing_train_extra():
         from liteemg.trainer.readers import read_recordings
 
-        found = next(read_recordings(path, choices(layout, rate, channels, label)))
+        found = next(read_recordings(path, choices(options)))
     trials = [(trial.start, trial.stop, trial.label) for trial in found.trials]
     return as_stream(application, path, found.signal, found.rate, found.channels, trials)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from .data import Channels, Label, Layout, Rate, choices, needing_train_extra
+from .data import choices, needing_train_extra, reading_options
 from .sharing import settings_from, with_options_of
 
 app = typer.Typer()
@@ -88,21 +88,19 @@ def _run(corpus: Path, output: Path, overwrite: bool, **options: Any) -> None:
 
 
 @app.command()
+@with_options_of(reading_options)
 @needing_train_extra()
 def predict(
     run: Annotated[Path, Argument(help="The folder of a training run.", show_default=False)],
     recording: Annotated[Path, Argument(help="The file to label.", show_default=False)],
     hop: Annotated[float, Option(min=0.001, help="Seconds between decisions.")] = 0.25,
     json: Annotated[Path | None, Option(help="Write every decision to this file.")] = None,
-    layout: Layout = None,
-    rate: Rate = None,
-    channels: Channels = None,
-    label: Label = None,
+    **options: Any,
 ) -> None:
     """Label a recording as a device would: each decision sees only the samples before it."""
     from liteemg.trainer.prediction import predict
 
     from .training_report import show_prediction
 
-    for prediction in predict(run, recording, choices(layout, rate, channels, label), hop, json):
+    for prediction in predict(run, recording, choices(options), hop, json):
         show_prediction(prediction)

@@ -19,6 +19,7 @@ METADATA_KEY = "liteemg"
 METADATA_FORMAT = 1
 HIGH_PASS_ORDER = 5
 LARGEST_RATIO_TERM = 256
+LARGEST_BLOCK = 2**22  # samples of all channels that are filtered together
 
 
 class Frozen(BaseModel):
@@ -68,6 +69,11 @@ class Filter(Frozen):
 
     def apply(self, raw: NDArray[np.floating[Any]]) -> Floats:
         """Filter [samples, channels] from rest."""
+        if raw.size > LARGEST_BLOCK and raw.shape[1] > 1:  # so that few are in float64 at once
+            filtered = np.empty((self.position(len(raw)), raw.shape[1]), np.float32)
+            for channel in range(raw.shape[1]):
+                filtered[:, channel] = self.apply(raw[:, channel, None])[:, 0]
+            return filtered
         x = raw.astype(np.float64)
         if self.sections:
             x -= x[0]  # or an electrode's offset would ring through the first window

@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,7 +13,7 @@ from liteemg.common.documents import require_format, validated
 from liteemg.common.errors import InputError
 
 from .file_pattern import FilePattern
-from .readers import find_layout, read_recordings
+from .readers import Layout, find_layout, read_recordings
 from .readers.sheet import Choices, Names
 from .recording import REST, UNLABELLED, Recording, canonical, expand, number_repetitions
 
@@ -72,18 +73,20 @@ class Dataset(Choices):
 
     def recordings(self) -> Iterator[tuple[Path, Recording]]:
         """Read one file at a time, with class names and repetitions filled in."""
+        found = False
         for path, fields in self.paths().items():
             for recording in read_recordings(path, self):
                 subject = fields.get("subject", recording.subject)
                 if not self._wants(subject):
                     continue
+                found = True
                 # Labels inside a file know better than its name, which has only one.
                 named = fields.get("label", UNLABELLED)
                 labelled = any(trial.label != UNLABELLED for trial in recording.trials)
                 trials = [
                     replace(
                         trial,
-                        label=self.class_of(trial.label if labelled else named, path),
+                        label=self._class_of(trial.label if labelled else named, path),
                         repetition=fields.get("repetition", trial.repetition),
                     )
                     for trial in recording.trials
@@ -91,13 +94,13 @@ class Dataset(Choices):
                 session = fields.get("session", recording.session)
                 numbered = number_repetitions(trials, self.rest)
                 yield path, replace(recording, subject=subject, session=session, trials=numbered)
+        if not found:
+            raise InputError(f"{self.name}: no file holds a recording of the listed `subjects`.")
 
     def first(self) -> Recording:
-        for _, recording in self.recordings():
-            return recording
-        raise InputError(f"{self.name}: no file is of the listed `subjects`.")
+        return next(self.recordings())[1]
 
-    def class_of(self, label: str, path: Path) -> str:
+    def _class_of(self, label: str, path: Path) -> str:
         if label == UNLABELLED or label in self.ignore:
             return UNLABELLED
         if self.classes and label not in self.classes and label not in self.classes.values():
@@ -105,8 +108,7 @@ class Dataset(Choices):
         return self.classes.get(label, label)
 
     def is_envelope(self) -> bool:
-        layout = find_layout(next(iter(self.paths())), self.layout)
-        return layout.envelope if self.envelope is None else self.envelope
+        return self._layout.envelope if self.envelope is None else self.envelope
 
     def ring_size(self, channels: int) -> int:
         """How many of the first channels lie in a band around the limb, which may turn."""
@@ -114,10 +116,14 @@ class Dataset(Choices):
             if self.ring > channels:
                 raise InputError(f"{self.name}: `ring` is more than its {channels} channels.")
             return self.ring
-        known = find_layout(next(iter(self.paths())), self.layout).ring
+        known = self._layout.ring
         if known is not None:
             return 0 if self.channels else min(known, channels)
         return channels if channels >= SMALLEST_RING else 0
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return find_layout(next(iter(self.paths())), self.layout)
 
     def _wants(self, subject: str) -> bool:
         return not self.subjects or subject in self.subjects

@@ -17,7 +17,7 @@ from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
 from . import run as files
-from .cache import load_signals
+from .cache import load_signals, source_shape
 from .corpus import Dataset, Split, load_corpus
 from .evaluation import evaluate
 from .export import LOOSE_TOLERANCE, TOLERANCE, export_onnx
@@ -185,7 +185,7 @@ def _choose_architecture(
     datasets: list[Dataset], settings: Settings, parent: Run | None, folder: Path
 ) -> Architecture:
     if not (parent and settings.start):
-        shapes = [(first.rate, len(first.channels)) for first in map(Dataset.first, datasets)]
+        shapes = list(map(source_shape, datasets))
         return Architecture.plan(settings, max(r for r, _ in shapes), max(c for _, c in shapes))
     inherited = parent.architecture
     other_kind = inherited.model == "gate" or inherited.positions

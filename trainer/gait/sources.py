@@ -1,22 +1,20 @@
 """Where gait cycles come from: the Camargo data set, a user's tables, or a generator."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
 
-from liteemg.common.conditioning import Frozen
 from liteemg.common.errors import InputError
 
-from ..corpus import Dataset
-from ..readers import Choices, blaming, find_layout
+from ..readers import blaming
 from ..readers.arrays import load_mat
-from ..readers.sheet import Sheet, matching
-from ..recording import UNLABELLED, Recording, canonical, natural
-from .cycles import SHORTEST, STEPS, Cycles, Track, Walk, cut_cycles, heel_strikes, unit_range
+from ..recording import canonical, natural
+from .cycles import STEPS, Cycles, Track, Walk, cut_cycles, heel_strikes, unit_range
+from .tables import Columns, read_walks
 
 MUSCLES = (
     *("gastrocmed", "tibialisanterior", "soleus", "vastusmedialis", "vastuslateralis"),
@@ -29,24 +27,28 @@ INPUTS = tuple(
     for axis in "XYZ"
 )
 MODES = ("levelground", "ramp", "stair", "treadmill")
-SLOWEST_EMG = 100.0  # Hz
-
-
-class Columns(Frozen):
-    """How to read a table. Columns go by name, pattern or position from 1."""
-
-    imu: str = "*acc*,*gyr*"
-    emg: str = "*emg*"
-    strike: str = "*strike*"
-    rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-    envelope: bool = False  # whether the EMG is one already
 
 
 def read_cycles(source: Path, columns: Columns | None = None) -> tuple[Cycles, list[str]]:
     """Read the folder of the Camargo data set, or a table or a pattern of tables."""
-    return cut_cycles(
-        _camargo(source) if source.is_dir() else _tables(source, columns or Columns())
+    remarks: list[str] = []
+    walks = (
+        _camargo(source) if source.is_dir() else read_walks(source, columns or Columns(), remarks)
     )
+    cycles, notes = cut_cycles(walks)
+    _require_one_spelling(cycles)
+    return cycles, [*notes, *dict.fromkeys(remarks)]
+
+
+def _require_one_spelling(cycles: Cycles) -> None:
+    """As "ab06" and "ab 6", one person could be both trained and tested on."""
+    spellings: dict[str, str] = {}
+    for subject in dict.fromkeys(cycles.subjects.tolist()):
+        first = spellings.setdefault(re.sub(r"[\W_]", "", natural(subject)) or subject, subject)
+        if first != subject:
+            raise InputError(
+                f"The subjects {first!r} and {subject!r} seem to be one. Rename either."
+            )
 
 
 def _camargo(folder: Path) -> Iterator[Walk]:
@@ -73,61 +75,6 @@ def _matlab_table(path: Path, names: tuple[str, ...]) -> Track:
     with blaming(path):
         (table,) = (v for v in load_mat(path).values() if isinstance(v, pd.DataFrame))
         return Track(table["Header"].to_numpy(float), table[list(names)].to_numpy(float), names)
-
-
-def _tables(pattern: Path, columns: Columns) -> Iterator[Walk]:
-    files = str(pattern.expanduser().absolute())
-    for path, fields in Dataset(name="cycles", folder=Path.cwd(), files=files).paths().items():
-        layout = find_layout(path)
-        with blaming(path):
-            for sheet in layout.read(path):
-                yield from _walks(sheet, columns, fields)
-
-
-def _walks(sheet: Sheet, columns: Columns, fields: dict[str, str]) -> Iterator[Walk]:
-    """A walk ends where the column `subject` or `mode` changes."""
-    mode, subject = (
-        next(iter(matching(name, list(sheet.columns))), None) for name in ("mode", "subject")
-    )
-    imu, emg, strike = (
-        sheet.to_recording(
-            Choices(channels=(names,), rate=columns.rate, label=mode, repetition=subject)
-        )
-        for names in (columns.imu, columns.emg, columns.strike)
-    )
-    if len(strike.channels) > 1:
-        raise InputError("several columns could mark heel strikes. Name one with --strike.")
-    if both := set(imu.channels) & set(emg.channels):
-        raise InputError(f"{min(both)!r} is chosen as both IMU and EMG. Narrow --imu or --emg.")
-    if emg.rate < SLOWEST_EMG and not columns.envelope:
-        raise InputError(f"{emg.rate:g} Hz is too slow for raw EMG. Is it an --envelope?")
-    spans = [(0.0, np.inf, UNLABELLED, "")]
-    if mode or subject:
-        spans = [
-            (
-                t.start / strike.rate,
-                t.stop / strike.rate,
-                t.label if mode else UNLABELLED,
-                t.repetition if subject else "",
-            )
-            for t in strike.trials
-        ]
-    for start, stop, label, person in spans:
-        motion, muscles, marker = (_track(r, start, stop) for r in (imu, emg, strike))
-        if np.ptp(muscles.times) >= SHORTEST:
-            yield Walk(
-                motion,
-                muscles if columns.envelope else muscles.envelope(),
-                heel_strikes(marker),
-                subject=fields.get("subject", person or imu.subject),
-                mode=label if mode else fields.get("label", UNLABELLED),
-            )
-
-
-def _track(recording: Recording, start: float, stop: float) -> Track:
-    first, last = (round(time * recording.rate) for time in (start, min(stop, recording.seconds)))
-    names = tuple(name.casefold() for name in recording.channels)
-    return Track(np.arange(first, last) / recording.rate, recording.signal[first:last], names)
 
 
 def generate_cycles(subjects: int = 4, cycles: int = 200, seed: int = 0) -> Cycles:

@@ -15,6 +15,7 @@ from liteemg.common.conditioning import METADATA_KEY, Frozen
 from liteemg.common.errors import InputError
 
 from .. import run as files
+from ..cache import source_shape
 from ..corpus import Dataset, load_corpus
 from ..export import LOOSE_TOLERANCE, export_onnx
 from ..loop import Schedule, fit
@@ -41,17 +42,17 @@ class Recipe(Frozen):
 
     def architectures(self, datasets: Sequence[Dataset]) -> list[Architecture]:
         """One for each data set's montage, all at the highest rate."""
-        firsts = [dataset.first() for dataset in datasets]
-        rate = min(max(first.rate for first in firsts), PAPER_RATE)
+        shapes = list(map(source_shape, datasets))
+        rate = min(max(rate for rate, _ in shapes), PAPER_RATE)
         return [
             Architecture(
                 model=self.size,
                 rate=rate,
-                channels=len(first.channels),
+                channels=channels,
                 framing=Framing.plan(rate, self.window),
-                positions=positions_of(dataset, len(first.channels)),
+                positions=positions_of(dataset, channels),
             )
-            for dataset, first in zip(datasets, firsts, strict=True)
+            for dataset, (_, channels) in zip(datasets, shapes, strict=True)
         ]
 
 
@@ -135,7 +136,8 @@ def describe(
     settings: Frozen, datasets: Sequence[Dataset], trials: Sequence[pd.DataFrame]
 ) -> dict[str, Any]:
     """Everything that decides a result, for a folder to be resumed by the same job alone."""
-    described = [d.model_dump_json(exclude={"folder"}) for d in datasets] + [
+    # The trials' identities stand for the samples, wherever they lie and however they are spelt.
+    described = [d.model_dump_json(exclude={"folder", "decimal"}) for d in datasets] + [
         t.to_csv() for t in trials
     ]
     return settings.model_dump() | {"data": hashlib.sha256("".join(described).encode()).hexdigest()}

@@ -13,7 +13,15 @@ from ..recording import Recording
 from . import arrays, biosignals, corpora, devices, ninapro
 from .sheet import Choices, Sheet
 
-__all__ = ["LAYOUTS", "Choices", "blaming", "find_layout", "read_recordings"]
+__all__ = [
+    "LAYOUTS",
+    "Choices",
+    "Layout",
+    "blaming",
+    "files_behind",
+    "find_layout",
+    "read_recordings",
+]
 
 Reader = Callable[[Path], Iterable[Sheet]]
 
@@ -41,6 +49,12 @@ LAYOUTS = {
     "mat": Layout(arrays.read_mat, r".*\.mat"),
     "edf": Layout(biosignals.read_edf, r".*\.[eb]df"),
     "wfdb": Layout(biosignals.read_wfdb, r".*\.(hea|dat)"),
+}
+BESIDE: dict[str, Callable[[Path], Path]] = {
+    ".hea": lambda path: path.with_suffix(".dat"),
+    ".dat": lambda path: path.with_suffix(".hea"),
+    ".npy": corpora.pinch_labels,
+    ".csv": corpora.siat_labels,
 }
 
 
@@ -72,6 +86,12 @@ def read_recordings(path: Path | str, choices: Choices | None = None) -> Iterato
     with blaming(path):
         for sheet in layout.read(path):
             yield sheet.to_recording(choices)
+
+
+def files_behind(path: Path) -> list[Path]:
+    """A recording's file, and those that a reader may open beside it."""
+    beside = BESIDE.get(path.suffix.lower())
+    return [path, other] if beside and (other := beside(path)).exists() else [path]
 
 
 @contextmanager

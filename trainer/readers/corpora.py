@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.io import loadmat
 
-from ..recording import REST, UNLABELLED
+from liteemg.common.errors import InputError
+
+from ..recording import REST, UNLABELLED, canonical
 from .arrays import split_columns
 from .biosignals import read_wfdb
-from .sheet import Sheet, fields_of, matching, numbers
-from .table import Text, read_table
+from .sheet import Column, Sheet, fields_of, matching
+from .table import read_table
+from .text import Text
 
 GRABMYO_NAME = (
     r"session(?P<session>\d+)_participant(?P<subject>\d+)"
@@ -23,6 +26,7 @@ PINCH_NAME = r"subject(?P<subject>\d+)_session(?P<session>\d+)_emg\.npy"
 SIAT_NAME = r"Sub(?P<subject>\d+)_(?P<movement>[A-Z]+)_Data\.csv"
 MYPREDICT_NAME = r"MP(?P<subject>\d+)\.hdf5"
 GRABMYO_REST = "17"
+SIAT_STATUSES = ("a", "r", "nan", *"0123456789")
 MYPREDICT_ACTIVITIES = (
     *("sit", "stand", "walk", "stairs up", "stairs down", "ramp up", "ramp down"),
     *("uneven ground", "small steps", "lie"),
@@ -52,28 +56,48 @@ def read_capgmyo(path: Path) -> Iterator[Sheet]:
 
 def read_pinch(path: Path) -> Iterator[Sheet]:
     facts: dict[str, object] = {"rate": 200, **fields_of(path, PINCH_NAME)}
-    labels = np.load(path.with_name(path.name.replace("_emg", "_ann"))).astype(str)
+    labels = np.load(pinch_labels(path)).astype(str)
     columns = split_columns("emg", np.load(path))
     yield Sheet({**columns, "label": np.where(labels == "none", REST, labels).ravel()}, facts=facts)
+
+
+def pinch_labels(path: Path) -> Path:
+    return path.with_name(path.name.replace("_emg", "_ann"))
 
 
 def read_siat(path: Path) -> Iterator[Sheet]:
     """The label is the movement, or rest. The repetition is the cycle."""
     name = fields_of(path, SIAT_NAME)
     sheet = read_table(Text.read(path))
-    labels = path.absolute().parents[1] / "Labels" / path.name.replace("_Data", "_Label")
-    marks = pd.read_csv(labels, dtype=str)
-    samples = min(len(marks), len(sheet.lines))
-    if len(marks) != len(sheet.lines):
-        sheet.notes.append("the signal and its labels differ in length, and are cut to the shorter")
-    sheet.columns = {title: column[:samples] for title, column in sheet.columns.items()}
-    status, cycle = marks["Status"][:samples], numbers(marks["Group"][:samples].to_numpy())
-    label = np.where(status == "R", REST, name["movement"]).astype(object)
-    sheet.columns["label"] = np.where(status.isna(), UNLABELLED, label)
-    sheet.columns["repetition"] = np.where(cycle > 0, cycle.astype(object), "")
+    label, repetition = _siat_marks(siat_labels(path), name["movement"])
     sheet.signals = matching("sEMG.*", list(sheet.columns))
+    sheet.columns |= {"label": label, "repetition": repetition}
+    sheet.cut_to_shortest()
     sheet.facts = {"rate": 1920, "subject": name["subject"]}
     yield sheet
+
+
+def siat_labels(path: Path) -> Path:
+    return path.absolute().parent.parent / "Labels" / re.sub("(?i)_Data", "_Label", path.name)
+
+
+def _siat_marks(path: Path, movement: str) -> tuple[Column, Column]:
+    """Status is A, R or a gait phase. Rows may be blank but for their time, at the edges."""
+    try:
+        marks = read_table(Text.read(path))
+        names = marks.find(("Status", "Group"))
+        status, cycle = (_spelled(marks.columns[name]) for name in names)
+        marks.require(np.isin(status, SIAT_STATUSES), names[0], "A, R or a phase. Correct it")
+        marks.require(np.char.isdigit(cycle) | (cycle == "nan"), names[1], "a cycle. Correct it")
+    except InputError as error:
+        raise InputError(f"{path.name}: {error}") from None
+    label = np.select([status == "r", status == "nan"], [REST, UNLABELLED], movement)
+    return label, np.where(np.isin(cycle, ["0", "nan"]), "", cycle)
+
+
+def _spelled(column: Column) -> Column:
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    return np.array(list(map(canonical, values)))[codes]
 
 
 def read_mypredict(path: Path) -> Iterator[Sheet]:

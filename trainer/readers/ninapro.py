@@ -23,26 +23,26 @@ def read(database: int, path: Path) -> Iterator[Sheet]:
     name = fields_of(path, NAME)
     file = loadmat(path, variable_names=VARIABLES)
     corrected = "re" if "restimulus" in file and "rerepetition" in file else ""
-    arrays = file["emg"], file[f"{corrected}stimulus"], file[f"{corrected}repetition"]
-    samples = min(map(len, arrays))
-    emg, stimulus, repetition = (array[:samples] for array in arrays)
-    gesture = _across_exercises(stimulus.ravel().astype(int), database, int(name["exercise"] or 1))
+    stimulus, repetition = (
+        file[corrected + variable].ravel().astype(int) for variable in ("stimulus", "repetition")
+    )
+    gesture = _across_exercises(stimulus, database, int(name["exercise"] or 1))
 
-    sheet = Sheet(split_columns("emg", emg))
+    sheet = Sheet(split_columns("emg", file["emg"]))
     sheet.signals = [c for c in sheet.columns if database != 6 or c not in ("emg 9", "emg 10")]
-    # An empty repetition makes a pause join the gesture after it.
+    sheet.columns |= {"label": gesture, "repetition": repetition}
+    sheet.cut_to_shortest()
+    gesture, repetition = sheet.columns["label"], sheet.columns["repetition"]
     names = np.array([REST, *map(str, range(1, 256))], object)
     sheet.columns["label"] = names[gesture]
-    moving = (gesture > 0) & (repetition.ravel() > 0)
-    sheet.columns["repetition"] = np.where(moving, names[repetition.ravel().astype(int)], "")
+    # An empty repetition makes a pause join the gesture after it.
+    sheet.columns["repetition"] = np.where((gesture > 0) & (repetition > 0), names[repetition], "")
     session = name["day"] or name["session"] or 1
     sheet.facts = {
         "rate": RATES.get(database, 2000),
         "subject": name["subject"],
         "session": session,
     }
-    if samples < max(map(len, arrays)):
-        sheet.notes.append("the signal and its labels differ in length, and are cut to the shorter")
     yield sheet
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +15,17 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from liteemg.common.errors import InputError
 
-from ..recording import UNLABELLED, Recording, canonical, expand, find_trials
+from ..recording import (
+    UNLABELLED,
+    Floats,
+    Integers,
+    Recording,
+    Trial,
+    canonical,
+    expand,
+    find_trials,
+)
+from .notation import Decimal, Notation, is_text
 
 Column = NDArray[Any]
 Names = Annotated[
@@ -28,6 +39,7 @@ BOOKKEEPING = (
     r"|(sub ?)?frame|subject|session|marker|trigger|status"
 )
 RATE_TOLERANCE = 1e-3
+STRAY_SECONDS = 0.02  # no gesture is so brief
 
 
 class Choices(BaseModel):
@@ -40,6 +52,7 @@ class Choices(BaseModel):
     channels: Names = ()
     label: str | None = None
     repetition: str | None = None
+    decimal: Decimal | None = None  # for a file in which 1,234 could be either
 
 
 @dataclass
@@ -49,14 +62,15 @@ class Sheet:
     signals: list[str] = field(default_factory=list)  # the EMG, where the format tells
     facts: dict[str, object] = field(default_factory=dict)  # rate, subject, label... of the whole
     spans: list[tuple[float, float, str]] = field(default_factory=list)  # labels, in seconds
-    lines: list[int] = field(default_factory=list)  # each row's line in a text file
+    lines: Integers | None = None  # each row's line in a text file
+    notation: Notation = field(default_factory=Notation)
     notes: list[str] = field(default_factory=list)
 
     def to_recording(self, choices: Choices) -> Recording:
         label = self._marker(choices.label, LABEL)
         repetition = self._marker(choices.repetition, REPETITION)
         others = [name for name in self.columns if name not in (label, repetition)]
-        channels = self.find(choices.channels) or self.signals or self._likely_signals(others)
+        channels = self.find(choices.channels) or self._likely_signals(others, choices.decimal)
         if not channels or not len(self.columns[channels[0]]):
             raise InputError("no samples were found. Name the channels, or export the file again.")
         if twice := [n for n, count in Counter(channels).items() if count > 1 or n not in others]:
@@ -78,11 +92,14 @@ class Sheet:
             for start, stop, text in sorted(self.spans, key=lambda span: span[0] - span[1]):
                 labels[max(round(start * rate), 0) : max(round(stop * rate), 0)] = text
         repetitions = self._markers(repetition, self.facts.get("repetition", ""), samples)
+        signal, trials = self._signal(channels, choices.decimal), find_trials(labels, repetitions)
+        if self.lines is not None:  # where marks are typed
+            self._look_for_strays(trials, rate)
         return Recording(
-            signal=np.stack([self._samples(name) for name in channels], axis=1),
+            signal=signal,
             rate=rate,
             channels=tuple(channels),
-            trials=find_trials(labels, repetitions),
+            trials=trials,
             subject=canonical(self.facts.get("subject", "")),
             session=canonical(self.facts.get("session", "")),
             notes=tuple(self.notes),
@@ -104,18 +121,49 @@ class Sheet:
                 found += [by_name[part]] if part in by_name else matches
         return found
 
+    def place(self, row: int) -> str:
+        return f"sample {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+
+    def require(self, valid: NDArray[np.bool_], name: str, expected: str) -> None:
+        if not valid.all():
+            row = int(valid.argmin())
+            value = self.columns[name][row]
+            shown = "NaN or nothing" if pd.isna(value) else repr(str(value))
+            raise InputError(f"{self.place(row)}, column {name!r}: {shown} is not {expected}.")
+
+    def cut_to_shortest(self) -> None:
+        """For the corpora whose labels are known to end a little before or after the signal."""
+        lengths = set(map(len, self.columns.values()))
+        if len(lengths) > 1:
+            self.columns = {name: column[: min(lengths)] for name, column in self.columns.items()}
+            self.notes.append(
+                "the signal and its labels differ in length, and are cut to the shorter"
+            )
+
     def _marker(self, wanted: str | None, usual: str) -> str | None:
         names = self.find((wanted,)) if wanted else matching(usual, list(self.columns))
         if len(names) > 1:
             raise InputError(f"{listed(names)} could each mark the trials. Name the one to use.")
         return names[0] if names else None
 
-    def _likely_signals(self, names: list[str]) -> list[str]:
-        names = [name for name in names if not matching(BOOKKEEPING, [name])]
-        names = matching(r".*emg.*", names) or names
-        names = [name for name in names if _is_signal(self.columns[name])]
+    def _likely_signals(self, names: list[str], decimal: Decimal | None) -> list[str]:
+        if self.signals:
+            names = [name for name in self.signals if name in names]
+        else:
+            names = [name for name in names if not matching(BOOKKEEPING, [name])]
+            names = matching(r".*emg.*", names) or names
+            names = [name for name in names if self._is_signal(self.columns[name], decimal)]
         fastest = max((self.rates.get(name, 0) for name in names), default=0)
         return [name for name in names if self.rates.get(name, 0) == fastest]
+
+    def _is_signal(self, column: Column, decimal: Decimal | None) -> bool:
+        """Whether a column holds numbers that do more than count samples or time."""
+        if column.dtype.kind not in "biufOU":
+            return False
+        values = self.notation.read(column[:: len(column) // 1000 + 1], decimal).astype(float)
+        steps = np.diff(values)
+        counts = len(steps) > 16 and (steps > 0).all()
+        return bool(np.isfinite(values).any() or column.dtype.kind == "f") and not counts
 
     def _rate(self, channels: list[str], given: float | None) -> float:
         rates = {self.rates.get(name, self.facts.get("rate")) for name in channels}
@@ -134,57 +182,63 @@ class Sheet:
             raise InputError(f"the file says {rate:g} Hz, not {given:g}. Leave the rate out.")
         return rate
 
-    def _samples(self, name: str) -> NDArray[np.float32]:
-        column = self.columns[name]
-        if column.dtype.kind in "OU" and _looks_grouped(column):
-            raise InputError(
-                f"the marks in column {name!r} could mark thousands or decimals. "
-                "Save it without digit grouping."
+    def _signal(self, channels: list[str], decimal: Decimal | None) -> Floats:
+        texts = [name for name in channels if is_text(self.columns[name])]
+        for name in texts:
+            self.notation.learn(pd.unique(self.columns[name]))
+        # A channel's samples lie together, which is how they are checked and filtered.
+        signal = np.empty((len(channels), len(self.columns[channels[0]])), np.float32)
+        for samples, name in zip(signal, channels, strict=True):
+            with np.errstate(over="ignore"):
+                np.copyto(samples, self.notation.read(self.columns[name], decimal))
+            self.require(np.isfinite(samples), name, "a finite number. Correct or remove it")
+        if not decimal:
+            self._report_doubts(texts)
+        return signal.T
+
+    def _report_doubts(self, names: list[str]) -> None:
+        doubts = {name: d for name in names if (d := self.notation.doubt(self.columns[name]))}
+        for name, (cell, ordinary) in doubts.items():
+            if not ordinary:
+                row = next(n for n, c in enumerate(self.columns[name]) if str(c).strip() == cell)
+                raise InputError(
+                    f"{self.place(row)}, column {name!r}: the mark in {cell} could be of thousands "
+                    "or decimals. Name the decimal mark: --decimal point or comma (in a corpus, "
+                    "`decimal`)."
+                )
+        if doubts:
+            other = "point" if self.notation.usual == "," else "comma"
+            self.notes.append(
+                f"every value of {listed(list(doubts))} is read with three decimals. If the mark "
+                f"is of thousands, give --decimal {other} (in a corpus, `decimal`)"
             )
-        with np.errstate(over="ignore"):
-            values = numbers(column).astype(np.float32)
-        self._require(np.isfinite(values), name, "a finite number. Correct or remove it")
-        return values
+
+    def _look_for_strays(self, trials: tuple[Trial, ...], rate: float) -> None:
+        """A slip in one cell would cut a trial in two, and shift the count of repetitions."""
+        strays = []
+        for index, trial in enumerate(trials):
+            if (samples := trial.stop - trial.start) <= max(STRAY_SECONDS * rate, 1):
+                beside = trials[max(index - 1, 0) : index + 2]
+                if hosts := [t.label for t in beside if t.stop - t.start > 10 * samples]:
+                    strays.append((trial, hosts))
+        for trial, hosts in strays:
+            if trial.label not in hosts and not trial.label.isdigit():
+                for meant in get_close_matches(trial.label, hosts, 1, 0.7):
+                    raise InputError(
+                        f"{self.place(trial.start)}: {trial.label!r} looks like a mistyped "
+                        f"{meant!r}. Correct it."
+                    )
+        if strays:
+            self.notes.append(
+                f"{len(strays)} trials last only an instant, the first at "
+                f"{self.place(strays[0][0].start)}: is a label or a repetition mistyped?"
+            )
 
     def _markers(self, name: str | None, constant: object, samples: int) -> Column:
         if name is None:
             return np.broadcast_to(np.array(constant), samples)
-        self._require(pd.notna(self.columns[name]), name, f"a mark. Write {UNLABELLED} for none")
+        self.require(pd.notna(self.columns[name]), name, f"a mark. Write {UNLABELLED} for none")
         return self.columns[name]
-
-    def _require(self, valid: NDArray[np.bool_], name: str, expected: str) -> None:
-        if not valid.all():
-            row = int(valid.argmin())
-            where = f"line {self.lines[row]}" if self.lines else f"sample {row + 1}"
-            value = self.columns[name][row]
-            shown = "NaN or nothing" if pd.isna(value) else repr(str(value))
-            raise InputError(f"{where}, column {name!r}: {shown} is not {expected}.")
-
-
-def numbers(column: Column) -> NDArray[np.float64]:
-    """The column's values, with decimal commas understood and NaN for what is no number."""
-    if column.dtype.kind not in "OU":
-        return column.astype(np.float64, casting="same_kind")
-    text = pd.Series(column).astype(str).str.strip()
-    text = text.str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
-    return pd.to_numeric(text, errors="coerce").to_numpy(np.float64)
-
-
-def _looks_grouped(column: Column) -> bool:
-    """1,234 or 1.234 beside 987 may be a count. Beside 0,987 or 1,23 it is a fraction."""
-    text = pd.Series(column).astype(str).str.strip()
-    whole = text.str.fullmatch(r"-?(0|[1-9]\d{0,2}([.,]\d{3})*)")
-    return bool(whole.all() and 0 < text.str.contains("[.,]").mean() < 1)
-
-
-def _is_signal(column: Column) -> bool:
-    """Whether a column holds numbers that do more than count samples or time."""
-    if column.dtype.kind not in "biufOU":
-        return False
-    values = numbers(column[:: len(column) // 1000 + 1])
-    steps = np.diff(values)
-    counts = len(steps) > 16 and (steps > 0).all()
-    return bool(np.isfinite(values).any() or column.dtype.kind == "f") and not counts
 
 
 def matching(pattern: str, names: list[str]) -> list[str]:
