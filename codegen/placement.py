@@ -51,10 +51,12 @@ def fetch_ahead_bytes(board: Board, batch_bytes: int = BATCH_BYTES, staged: bool
     """How far the preload may run ahead of the start of the batch in use.
 
     While a line waits, as many others are read as are fetched, and both make it the oldest. So
-    only about half of the cache can wait, unless the batch in use has been copied out of it.
+    only about half of the cache can wait. A batch that is read many times, or copied out, is gone
+    through before much else is fetched, so the next one can always wait for it.
     """
     usable = USABLE_CACHE * board.dcache_bytes
-    ahead = max(usable / 2, batch_bytes) if staged else (usable + batch_bytes) / 2
+    unstaged = max((usable + batch_bytes) / 2, 2 * batch_bytes)
+    ahead = max(usable / 2, batch_bytes) if staged else unstaged
     return round_up(int(min(ahead, usable)), board.dcache_line_bytes)
 
 
