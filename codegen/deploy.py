@@ -1,7 +1,7 @@
 """Compile a model for a scenario: the device's part of it, a gate, and the application."""
 
+from contextlib import suppress
 from dataclasses import asdict, replace
-from hashlib import sha256
 from math import ceil, prod
 from pathlib import Path
 
@@ -28,7 +28,8 @@ from .storage import DEPLOYMENT, check_destination, remove_build, remove_deploym
 from .windows import load_gate_samples
 
 _LEAST_FREE_PSRAM_KB = 32  # once the application's buffers have taken their part of the reserve
-_RADIO_BYTES = 10 * 1024  # of the default budget, which BLE would not leave
+_DEFAULT_SRAM_KB = 240  # what BLE leaves
+_GATE_PARTS = 3  # beside a model, the gate tries to make do with one such part of the budget
 _MOST_NAME_LETTERS = 35  # so that the gate's name is within the limit too
 
 
@@ -77,8 +78,7 @@ def deploy_model(
 
 def scenario_options(options: Options) -> Options:
     """With the budget of SRAM that a scenario has."""
-    radio_bytes = _RADIO_BYTES if options.frugal else 0
-    return replace(options, sram_taken_bytes=options.sram_taken_bytes + radio_bytes)
+    return options if options.sram_kb else replace(options, sram_kb=_DEFAULT_SRAM_KB, sparing=True)
 
 
 def _compile_gate(
@@ -103,12 +103,17 @@ def _compile_gate(
                 "--gate-calibration takes its own"
             )
     own = Options(f"{options.name[:_MOST_NAME_LETTERS]}_gate", options.board, options.cores)
-    own = replace(own, preload=options.preload, ranges=options.ranges)
-    # It takes only what pays well, out of a third of the budget, or all if it is alone.
-    share = 1 if setup.scenario is Mode.OFFLOAD else 3
-    own = replace(own, sram_taken_bytes=own.sram_bytes - options.sram_bytes // share)
+    own = replace(own, preload=options.preload, ranges=options.ranges, sparing=True)
+
+    def within(parts: int) -> Compiled:
+        budget = replace(own, sram_kb=options.sram_bytes // parts / 1024)
+        return run_passes(gate.original, gate.source, samples, budget)
+
+    if setup.scenario is not Mode.OFFLOAD:
+        with suppress(InputError):  # then it gets what it needs, or says how much that is
+            return within(_GATE_PARTS)
     try:
-        return run_passes(gate.original, gate.source, samples, own)
+        return within(1)
     except InputError as error:
         cause = str(error).replace("--calibration", "--gate-calibration")
         raise InputError(f"the gate {gate.path}: {cause}") from None
@@ -155,9 +160,7 @@ def _save(
         host["whole.onnx" if cut else "host.onnx"] = whole.original
     if cut:
         host["host.onnx"] = host_half(whole, cut)
-    unsigned = emit_application(parts, "").values()
-    digest = sha256(b"".join([str(digests).encode(), *unsigned])).hexdigest()[:16]
-    sources = emit_application(parts, digest)
+    digest, sources = emit_application(parts)
     record = Record(
         scenario=parts.scenario,
         digest=digest,

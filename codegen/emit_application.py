@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import astuple, dataclass
+from hashlib import sha256
 from importlib.resources import files
 from math import ceil, prod
 
@@ -12,22 +13,23 @@ from liteemg.common.errors import InputError
 
 from .application import Application
 from .boards import Board
-from .build import Memory
+from .build import Manifest, Memory
 from .compiler import Compiled
 from .encoding import FLOAT_BITS, Array
 from .kernel import round_up
+from .known_answer import known_answer
 from .partition import Tokens
 from .program import Program
 from .render import render
 from .scenarios import Mode
+from .streaming import plan_streaming
 
 SECTIONS = 3  # of the high-pass filter
 RECORD_HEADER_BYTES = 28
-ANSWER_OUTPUTS = 64
-# A float stage may round otherwise than its reference. Broken kernels miss by far more than this.
-ANSWER_TOLERANCE = 0.25
+_HEADER = "liteemg_app_config.h"
 # Bounds, which a test holds to the linker's figures.
 _CODE_BYTES, _ENROL_CODE_BYTES = 12 << 10, 2 << 10
+_LAYER_BYTES = 32
 _SMALL_STATE_BYTES, _STATE_BYTES_PER_CHANNEL = 5 << 10, 800
 
 
@@ -42,7 +44,17 @@ class Parts:
     tokens: Tokens | None = None
 
 
-def emit_application(parts: Parts, digest: str) -> dict[str, bytes]:
+def emit_application(parts: Parts) -> tuple[str, dict[str, bytes]]:
+    """The digest of all that goes into firmware, and the application's sources, which hold it."""
+    sources = _sources(parts)
+    models = [each.manifest.digest if each else None for each in (parts.model, parts.gate)]
+    digest = sha256(b"".join([str(models).encode(), *sources.values()])).hexdigest()[:16]
+    if parts.application:
+        sources[_HEADER] = sources[_HEADER].replace(b'DIGEST ""', f'DIGEST "{digest}"'.encode(), 1)
+    return digest, sources
+
+
+def _sources(parts: Parts) -> dict[str, bytes]:
     """Without an application, an offloading build still has its coder."""
     firmware, application = files("liteemg.firmware"), parts.application
     fixed = [file for file in firmware.joinpath("app").iterdir() if file.name[-2:] in (".c", ".h")]
@@ -60,13 +72,13 @@ def emit_application(parts: Parts, digest: str) -> dict[str, bytes]:
     variables = {
         "parts": parts,
         "app": application,
-        "digest": digest,
         "ring_frames": _ring_frames(application),
         "watched": sum(1 << channel for channel in application.dead_spans),
         "spare_psram": parts.board.psram_bytes - total_memory(parts).psram_bytes,
         "sections": SECTIONS,
         "token_shift": tokens and token_shift(tokens, application) * tokens.bits // 8,
-        "known_answer": _known_answer,
+        "token_slide": _token_slide_bytes,
+        "known_answer": known_answer,
         "phases": polyphase,
         "spans": _nonzero_spans,
         "group": _group(application),
@@ -75,7 +87,7 @@ def emit_application(parts: Parts, digest: str) -> dict[str, bytes]:
         "real": _c_float,
         "c_string": _c_string,
     }
-    for name in ("liteemg_app_config.h", "liteemg_app_config.c"):
+    for name in (_HEADER, "liteemg_app_config.c"):
         sources[name] = render(f"app/{name}.j2", **variables).lstrip().encode()
     if parts.model and (name := parts.model.manifest.name).lower() + ".h" in sources:
         raise InputError(f"the name {name!r} belongs to the application; choose another")
@@ -116,6 +128,7 @@ def _application_memory(parts: Parts, cut_size: int) -> Memory:
         bits = program.encoding(program.inputs[0]).bits if program else FLOAT_BITS
         if compiled or not (parts.scenario is Mode.OFFLOAD or parts.board.psram_bytes):
             large += prod(stage.conditioning.window) * bits // 8 + 128
+        tables += _test_bytes(program) if program else 0
         table = polyphase(stage.conditioning.filter)
         small += (
             8 * table.shape[1] * round_up(len(stage.conditioning.channels), _group(application))
@@ -124,6 +137,13 @@ def _application_memory(parts: Parts, cut_size: int) -> Memory:
     if not parts.board.psram_bytes:
         small, large = small + large, 0
     return Memory(0, small, large, code + tables)
+
+
+def _test_bytes(program: Program) -> int:
+    """Of the table of layers, and of a float stage's probes."""
+    floats = (program.tensors[e.output].shape for e in program.layers if e.arithmetic.tolerance)
+    probes = sum(max(shape.rows, shape.size // shape.rows) for shape in floats)
+    return _LAYER_BYTES * len(program.layers) + 2 * probes
 
 
 def polyphase(design: Filter) -> Array:
@@ -150,26 +170,20 @@ def token_shift(tokens: Tokens, application: Application) -> int:
     return steps * len(tokens.positions) // tokens.steps
 
 
+def _token_slide_bytes(manifest: Manifest, tokens: Tokens) -> int:
+    """How far a whole model's stream moves the tokens in a hop; 0 if it computes them all."""
+    if not manifest.streaming:
+        return 0
+    _, carried = plan_streaming(manifest.program, manifest.streaming.hop)
+    kept = carried.get(manifest.program.layers[tokens.layer].output)
+    return kept.shift * tokens.bytes // tokens.steps if kept else 0
+
+
 def _ring_frames(application: Application) -> int:
     """A window and the frames before it, for a host, and then the backlog."""
     history = polyphase(application.model.conditioning.filter).shape[1]
     backlog = application.frames(application.backlog_seconds)
     return application.frames_until(0) + int(history) + 4 + backlog
-
-
-def _known_answer(program: Program) -> tuple[Array, int, int]:
-    """Some outputs for liteemg_model.c's noise, their stride, and the total error allowed."""
-    (port,), (output,) = program.inputs, program.outputs
-    encoding = program.encoding(port)
-    mixed = np.arange(prod(port.shape), dtype=np.uint32) * np.uint32(2654435761)
-    mixed = (mixed ^ mixed >> 15) * np.uint32(2246822519)
-    step = encoding.scale * {8: 1, 16: 64, FLOAT_BITS: 1 / 64}[encoding.bits]
-    (real,) = program.run(((mixed >> 25).astype(np.float32) - 64)[None] * step)
-    stride = ceil(real.size / ANSWER_OUTPUTS) | 1  # odd, so as to meet every step of time
-    answer = program.encoding(output).quantise(real.ravel()[::stride]).astype(int)
-    size = np.abs(answer - program.encoding(output).zero).sum()
-    exact = not any(layer.arithmetic.tolerance for layer in program.layers)
-    return answer, stride, 0 if exact else int(ANSWER_TOLERANCE * size) + len(answer)
 
 
 def _c_float(number: float) -> str:

@@ -33,6 +33,7 @@ class Options:
     flash_reserve_kb: int = 768  # left for the application: ESP-IDF with NimBLE, and its data
     psram_reserve_kb: int = 128  # likewise, beside the model's inputs and outputs
     sram_taken_bytes: int = 0  # of the budget, by a gate and the application
+    sparing: bool = False  # take only what pays well, also of a budget that is given
     narrow_outputs: bool = False  # 8 bits where they do, since the outputs go over a link
 
     def __post_init__(self) -> None:
@@ -65,7 +66,7 @@ class Options:
 
     @property
     def frugal(self) -> bool:
-        return self.sram_kb is None
+        return self.sparing or self.sram_kb is None
 
 
 @cache

@@ -55,6 +55,8 @@ static void slide_windows(uint32_t samples) {
         uint32_t frames = liteemg_frames_for(emg, samples);
         liteemg_slide(&liteemg_gate_signal, liteemg_samples_from(&liteemg_gate_signal, frames));
     }
+    if (streaming)
+        liteemg_model_slide_tokens(model);
     pushed = LITEEMG_APP_WINDOW - samples;
 }
 
@@ -76,6 +78,7 @@ static void switch_to(liteemg_mode wanted) {
     if (possible && wanted != mode) {
         mode = wanted;
         unsent = emg->place;
+        liteemg_model_stop_at_cut(model, mode == LITEEMG_SPLIT);
         forget_last_window();
     }
 }
@@ -180,7 +183,7 @@ static bool ask_host(void) {
         send_counts();
 #if LITEEMG_APP_TOKEN_BYTES
     if (mode == LITEEMG_SPLIT) {
-        if (!(model->run_to_cut ? model->run_to_cut(&model->context) == LITEEMG_OK : run_model()))
+        if (!run_model())
             return false;
         liteemg_send_tokens(model->tokens, host_has_previous);
     }

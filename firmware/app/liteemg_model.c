@@ -10,11 +10,61 @@ static int32_t stored(const liteemg_tensor *tensor, uint32_t index) {
     return tensor->bits == 16 ? ((int16_t *)tensor->data)[index] : ((int8_t *)tensor->data)[index];
 }
 
-/* As in codegen/emit_application.py. */
-static float noise(uint32_t index) {
-    uint32_t mixed = index * 2654435761u;
-    mixed = (mixed ^ mixed >> 15) * 2246822519u;
-    return (float)((int32_t)(mixed >> 25) - 64);
+/* Calls `visit` for each pixel that an observer is given. They are numbered row by row. */
+static void each_pixel(void (*visit)(void *user, uint32_t layer, uint32_t number, uint8_t *pixel),
+                       void *user, const liteemg_layer *layers, uint32_t index, const void *data,
+                       uint32_t offset, uint32_t bytes) {
+    const liteemg_layer *layer = &layers[index];
+    uint32_t number = offset / layer->row_bytes * layer->columns;
+    for (uint32_t row = 0; row < bytes; row += layer->row_bytes)
+        for (uint32_t column = 0; column < layer->columns; column++)
+            visit(user, index, number++, (uint8_t *)data + row + column * layer->pixel_bytes);
+}
+
+/* The known-answer test, which codegen/known_answer.py describes. */
+typedef struct {
+    const liteemg_layer *layers;
+    uint32_t checksum;
+    bool strayed;
+} test_t;
+
+static uint32_t mixed(uint32_t number) {
+    number *= 2654435761u;
+    return (number ^ number >> 15) * 2246822519u;
+}
+
+/* Returns whether it was within the tolerance. */
+static bool probe_and_replace(const liteemg_layer *layer, uint32_t element, uint8_t *item) {
+    uint32_t places = layer->columns * layer->channels;
+    uint32_t row = element / places, place = element % places, probe = row > place ? row : place;
+    int32_t found = layer->item_bytes == 2 ? *(int16_t *)item : *(int8_t *)item;
+    int32_t error = found - layer->probes[probe];
+    bool is_probed = probe % layer->rows == row && probe % places == place;
+
+    int16_t other = layer->probes[mixed(element) % (layer->rows > places ? layer->rows : places)];
+    if (layer->item_bytes == 2)
+        *(int16_t *)item = other;
+    else
+        *(int8_t *)item = (int8_t)other;
+    return !is_probed || (error <= layer->tolerance && -error <= layer->tolerance);
+}
+
+static void test_pixel(void *user, uint32_t index, uint32_t number, uint8_t *pixel) {
+    test_t *test = user;
+    const liteemg_layer *layer = &test->layers[index];
+    for (uint32_t channel = 0; layer->probes && channel < layer->channels; channel++)
+        test->strayed |= !probe_and_replace(layer, number * layer->channels + channel,
+                                            pixel + channel * layer->item_bytes);
+    uint32_t bytes = layer->channels * layer->item_bytes, first = (index << 24) + number * bytes;
+    uint32_t sum = 0;
+    for (uint32_t byte = 0; byte < bytes; byte++)
+        sum += (mixed(first + byte) | 1) * (pixel[byte] + 1u);
+    test->checksum += sum;
+}
+
+static void test_layer(void *user, uint32_t index, const void *data, uint32_t offset,
+                       uint32_t bytes) {
+    each_pixel(test_pixel, user, ((test_t *)user)->layers, index, data, offset, bytes);
 }
 
 liteemg_app_health liteemg_model_start(const liteemg_model *model) {
@@ -26,19 +76,42 @@ liteemg_app_health liteemg_model_start(const liteemg_model *model) {
 
     float step = input->bits == 8 ? input->scale : input->bits == 16 ? 64 * input->scale : 1.f / 64;
     for (uint32_t index = 0; index < input->size; index++)
-        liteemg_store(input, index, noise(index) * step);
-    if (model->init(&model->context) != LITEEMG_OK || model->run(&model->context) != LITEEMG_OK)
+        liteemg_store(input, index, (float)((int32_t)(mixed(index) >> 25) - 64) * step);
+    test_t test = {.layers = model->layers};
+    liteemg_context tested = model->context;
+    tested.observe = test_layer;
+    tested.user = &test;
+    if (model->init(&model->context) != LITEEMG_OK || model->run(&tested) != LITEEMG_OK)
         return LITEEMG_APP_MODEL_FAILED;
     for (uint32_t index = 0; index < input->size; index++)
         liteemg_store(input, index, 0);
+    bool is_right = !test.strayed && test.checksum == model->answer;
+    return is_right ? LITEEMG_APP_READY : LITEEMG_APP_BAD_ANSWER;
+}
 
-    uint32_t error = 0;
-    const int16_t *expected = model->answer;
-    for (uint32_t index = 0; index < model->output.size; index += model->answer_stride) {
-        int32_t difference = stored(&model->output, index) - *expected++;
-        error += (uint32_t)(difference < 0 ? -difference : difference);
-    }
-    return error <= model->allowed_error ? LITEEMG_APP_READY : LITEEMG_APP_BAD_ANSWER;
+static void keep_pixel(void *user, uint32_t index, uint32_t number, uint8_t *pixel) {
+    const liteemg_model *model = user;
+    uint32_t bytes = model->layers[index].channels * model->layers[index].item_bytes;
+    memcpy((uint8_t *)model->tokens + number * bytes, pixel, bytes);
+}
+
+static void keep_tokens(void *user, uint32_t index, const void *data, uint32_t offset,
+                        uint32_t bytes) {
+    const liteemg_model *model = user;
+    if (index == model->layers_to_cut - 1)
+        each_pixel(keep_pixel, user, model->layers, index, data, offset, bytes);
+}
+
+void liteemg_model_stop_at_cut(liteemg_model *model, bool stop) {
+    model->context.only_layers = stop ? model->layers_to_cut : 0;
+    model->context.observe = model->context.only_layers ? keep_tokens : NULL;
+    model->context.user = model;
+}
+
+void liteemg_model_slide_tokens(const liteemg_model *model) {
+    if (model->context.only_layers && model->token_slide_bytes)
+        memmove(model->tokens, (uint8_t *)model->tokens + model->token_slide_bytes,
+                LITEEMG_APP_TOKEN_BYTES - model->token_slide_bytes);
 }
 
 bool liteemg_model_push(const liteemg_model *model, uint32_t first, uint32_t end) {

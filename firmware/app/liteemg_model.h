@@ -12,8 +12,17 @@ typedef struct {
     int32_t zero;
 } liteemg_tensor;
 
+/* A layer's output, as the context's observer meets it. */
+typedef struct {
+    uint32_t rows, columns, channels;
+    uint32_t row_bytes, pixel_bytes, item_bytes;
+    const int16_t *probes; /* of a float stage: some of its outputs for a window of noise */
+    int32_t tolerance;
+} liteemg_layer;
+
 typedef struct {
     liteemg_context context;
+    const liteemg_layer *layers;
     liteemg_tensor input, output;
     bool gives_probabilities; /* and not logits */
 
@@ -24,14 +33,14 @@ typedef struct {
     liteemg_status (*push)(const liteemg_context *context, const void *samples, uint32_t count,
                            uint32_t *decisions);
 
-    /* A whole model can stop at the cut. Half a model has its tokens as its output. */
-    liteemg_status (*run_to_cut)(const liteemg_context *context);
-    const void *tokens;
+    /* Half a model has its tokens as its output. A whole one can stop after `layers_to_cut`, and
+     * in a stream its tokens then move by `token_slide_bytes` in a hop. */
+    void *tokens;
+    uint32_t layers_to_cut, token_slide_bytes;
 
     const uint8_t *weights;
     uint32_t weight_bytes, weight_crc;
-    const int16_t *answer; /* every `answer_stride`th output for a window of noise */
-    uint32_t answer_stride, allowed_error;
+    uint32_t answer; /* the checksum of every layer's output for a window of noise */
 } liteemg_model;
 
 extern liteemg_model liteemg_main_model, liteemg_gate_model;
@@ -49,6 +58,13 @@ static inline void liteemg_store(const liteemg_tensor *tensor, uint32_t index, f
 
 /* Checks the weights, initialises the model, checks its known answer, and clears its input. */
 liteemg_app_health liteemg_model_start(const liteemg_model *model);
+
+/* Makes a whole model stop at the cut and keep its tokens, or run to its end again. A stream must
+ * then be reset. */
+void liteemg_model_stop_at_cut(liteemg_model *model, bool stop);
+
+/* Moves the tokens that are kept on by a hop, since a stream computes only the new ones. */
+void liteemg_model_slide_tokens(const liteemg_model *model);
 
 /* Gives a stream the samples from `first` to before `end` of the input's rows. Returns false
  * unless that worked, and made a decision just if `end` is the window's. */

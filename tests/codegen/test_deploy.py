@@ -112,6 +112,15 @@ def test_the_gate_and_the_application_share_the_budget(files, tmp_path):
     assert load_deployment(tmp_path).record == edge.record
 
 
+def test_too_little_sram_is_refused_with_the_scenarios_own_default(tmp_path):
+    net = Net()
+    wide = net.op("Conv", net.input(1, 4, 2600), np.ones((128, 4, 1)))
+    onnx.save(net.model(net.op("MatMul", wide, np.ones((2600, 1)))), tmp_path / "model.onnx")
+    np.savez(tmp_path / "calibration.npz", x=np.ones((2, 4, 2600)))
+    with pytest.raises(InputError, match="the budget is 240 KB"):
+        band.deploy(tmp_path, tmp_path / "build", "edge", False, None, board="n8", hop=None)
+
+
 def test_a_newer_or_damaged_build_is_refused(files, tmp_path):
     band.deploy(files, tmp_path, "offload", gated=False)
     record = json.loads((tmp_path / "deployment.json").read_text())
