@@ -42,6 +42,7 @@ class Baseline(BaseModel, allow_inf_nan=False):
     timing: str
     latency_ms: float | None
     streaming_latency_ms: float | None = None
+    gate_latency_ms: float | None = None
     flash_bytes: int
     sram_bytes: int
     psram_bytes: int
@@ -117,6 +118,8 @@ def _baseline_checks(report: Report, baseline: Baseline, growth: float) -> Itera
         yield grown("latency", "latency_ms", "ms")
         if baseline.streaming_latency_ms:
             yield grown("streaming", "streaming_latency_ms", "ms")
+        if baseline.gate_latency_ms:
+            yield grown("gate", "gate_latency_ms", "ms")
     for key in _MEMORIES:
         yield grown(key, f"{key}_bytes", "bytes")
     if baseline.accuracy_int8 is not None:

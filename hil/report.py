@@ -91,6 +91,7 @@ class Report:
     notes: list[str]
     layers: list[LayerTiming]
     predicted_ms: float | None = None
+    gate_latency_ms: float | None = None
 
     @property
     def passed(self) -> bool:
@@ -105,6 +106,8 @@ class Report:
             left_out |= {"streaming_latency_ms", "hop_work_ms"}
         if self.timing != "measured":
             left_out |= {"predicted_ms"}
+        if self.gate_latency_ms is None:
+            left_out |= {"gate_latency_ms"}
         if self.reference_ms is None:
             left_out |= {"reference_ms", "reference_sqnr_db"}
         own = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in left_out}

@@ -120,7 +120,7 @@ def _verify_parts(
         checks += _start_checks(deployment, target, access)
     elif model:
         gate = None
-        notes.append("only the model was run: the gate and the application need flashing")
+        notes.append("only the model was run and timed: the gate and the application need flashing")
     else:
         raise InputError("offload is verified with several firmwares; leave out --no-flash")
 
@@ -130,19 +130,17 @@ def _verify_parts(
         windows, is_models = load_gate_samples(inputs, own, shapes, record.application)
         if model or is_models:
             windows = Samples(windows.inputs)
-        floors = Limits(min_sqnr_db=limits.min_sqnr_db) if model else limits
+        floors = Limits(limits.max_ms, limits.min_sqnr_db) if model else limits
         for_gate: Choices = {**choices, "reference": None}
         gate_report = verify(gate, windows, target, limits=floors, **for_gate)
 
     if model:
         finish = _host_half(deployment) if record.scenario is Mode.SPLIT else None
         report = verify(model, inputs, target, limits=limits, finish=finish, **choices)
-        if gate_report:
-            checks += [replace(c, name=f"gate {c.name}") for c in gate_report.checks]
-            if gate_report.latency_ms:
-                notes.append(f"the gate takes {gate_report.latency_ms:.3f} ms more")
-            report = replace(report, bit_exact=report.bit_exact and gate_report.bit_exact)
-        return replace(report, checks=report.checks + checks, notes=report.notes + notes, **memory)
+        report = replace(
+            report, checks=report.checks + checks, notes=report.notes + notes, **memory
+        )
+        return _with_gate(report, gate_report, limits.max_ms) if gate_report else report
 
     samples = first_of(load_samples(inputs, shapes if is_models else own), count)
     tried = pick(samples, slice(count or ROUND_TRIPS)).inputs[0]
@@ -163,6 +161,27 @@ def _verify_parts(
         )
     return replace(
         gate_report, checks=gate_report.checks + checks, notes=gate_report.notes + notes, **figures
+    )
+
+
+def _with_gate(model: Report, gate: Report, max_ms: float | None) -> Report:
+    """A decision waits for both, so they share the budget of time."""
+    checks = [*model.checks, *(replace(c, name=f"gate {c.name}") for c in gate.checks)]
+    if max_ms and model.slowest_ms and gate.slowest_ms:
+        both = model.slowest_ms + gate.slowest_ms
+        detail = (
+            f"the slowest runs of the gate and the model took {gate.slowest_ms:.3f} + "
+            f"{model.slowest_ms:.3f} = {both:.3f} ms, {model.timing}; the budget is {max_ms:g} ms"
+        )
+        checks = [check for check in checks if check.name not in ("latency", "gate latency")]
+        checks.append(Check("latency", both <= max_ms, detail))
+    more = [f"the gate takes {gate.latency_ms:.3f} ms more"] if gate.latency_ms else []
+    return replace(
+        model,
+        checks=checks,
+        notes=model.notes + more,
+        bit_exact=model.bit_exact and gate.bit_exact,
+        gate_latency_ms=gate.latency_ms,
     )
 
 

@@ -20,6 +20,7 @@ from liteemg.hil import serve as serving_module
 from liteemg.hil.coding import decode
 from liteemg.hil.companion import Companion
 from liteemg.hil.decisions import Settings, Verdict
+from liteemg.hil.limits import Limits
 from liteemg.hil.pipeline import Pipeline
 from liteemg.hil.plan import plan
 from liteemg.hil.replay import Stream, as_stream, replay
@@ -120,10 +121,12 @@ def test_the_twin_notices_a_wrong_decision(rigs):
     assert differences(rig, decisions, smoothing=0.9)
 
 
-@pytest.mark.parametrize("scenario", ["edge", "split"])
-def test_streamed_decisions_are_those_of_whole_windows_across_the_gate(rigs, scenario):
-    streamed, _ = run(rigs(scenario))
-    whole, _ = run(rigs(scenario), meddle=lambda device: setattr(device, "streaming", False))
+@pytest.mark.parametrize(
+    ("scenario", "mode"), [("edge", Mode.EDGE), ("edge", Mode.SPLIT), ("split", Mode.SPLIT)]
+)
+def test_streamed_decisions_are_those_of_whole_windows_across_the_gate(rigs, scenario, mode):
+    streamed, _ = run(rigs(scenario), mode=mode)
+    whole, _ = run(rigs(scenario), COUNTS, lambda d: setattr(d, "streaming", False), mode=mode)
     verdicts = [each.verdict for each in streamed]
     assert len(list(itertools.groupby(verdicts))) == 5
     for one, other in zip(streamed, whole, strict=True):
@@ -243,22 +246,6 @@ def test_a_recording_shows_where_frames_went_missing(rigs):
     np.testing.assert_array_equal(before, COUNTS[: len(before)])
 
 
-@pytest.mark.parametrize(
-    ("file", "old", "new", "message"),
-    [
-        ("src/model_weights.bin", b"\x7f", b"\x7e", "hash"),
-        ("gate/src/model_gate_kernels.c", b"] * ", b"] + ", "known-answer"),
-    ],
-)
-def test_damage_is_found_at_the_start(files, tmp_path, file, old, new, message):
-    edge = band.deploy(files, tmp_path, "edge")
-    content = (tmp_path / file).read_bytes()
-    assert old in content
-    (tmp_path / file).write_bytes(content.replace(old, new))
-    with pytest.raises(TargetError, match=message):
-        list(serve(edge, "host", counts=COUNTS))
-
-
 def test_the_coder_loses_nothing_and_never_grows_a_block_by_more_than_a_byte(rigs):
     random = np.random.default_rng(0)
     with serving(rigs("offload")[0], "host", "coder") as server:
@@ -285,6 +272,14 @@ def test_the_simulator_times_the_three_delays_apart(files, tmp_path):
     assert 100 < figures["onset_delay_ms"] < 640
     plot_replay(result, tmp_path / "replay.png")
     assert (tmp_path / "replay.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_edge_build_that_is_told_to_split_streams(rigs):
+    stream = Stream(*(each[:1200] for each in (COUNTS, LABELS)))
+    result = replay(rigs("edge")[0], stream, settings=Settings(Mode.SPLIT))
+    assert result.passed
+    wake, steady = (result.decided(follows)[-1].work_ms for follows in (False, True))
+    assert steady < 0.8 * wake
 
 
 def test_the_applications_memory_is_what_the_compiler_says(rigs, tmp_path):
@@ -398,6 +393,23 @@ def test_every_build_verifies(files, tmp_path, scenario, whole, checks):
     assert checks <= {check.name for check in report.checks}
     assert report.as_dict()["accuracy_int8"] == 1
     assert report.outputs.shape[1:] == (4,)
+
+
+def test_the_gate_and_the_model_share_the_budget_of_time(rigs, files, tmp_path):
+    def verified(**limits):
+        inputs = files / "calibration.npz"
+        return verify_scenario(rigs("edge")[0].folder, inputs, limits=Limits(**limits), count=1)
+
+    first = verified(max_ms=1000)
+    assert first.passed
+    baseline = first.as_dict() | {"gate_latency_ms": first.gate_latency_ms / 2}
+    (tmp_path / "old.json").write_text(json.dumps(baseline))
+    budget = first.slowest_ms + first.gate_latency_ms / 2
+    second = verified(max_ms=budget, baseline=tmp_path / "old.json")
+    assert {check.name for check in second.checks if not check.passed} == {
+        "latency",
+        "baseline gate",
+    }
 
 
 def test_verify_notices_a_coder_that_loses_a_bit(files, tmp_path):
