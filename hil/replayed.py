@@ -6,13 +6,14 @@ the cycles that it took. firmware/replay/application.c is the other half.
 
 import struct
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from liteemg.codegen.deployment import Deployment
 from liteemg.codegen.encoding import Array
+from liteemg.codegen.project import content_hash
 from liteemg.common.errors import InputError
 
 from .assumptions import LINK_BYTES_PER_SECOND
@@ -45,8 +46,7 @@ def serving(
 
     `storage` is the file in which `hil enrol` kept the flash of `sim` or `host`.
     """
-    if storage and target not in ("sim", "host"):
-        raise InputError("a board has its own flash; leave out --storage")
+    require_own_storage(target, storage)
     record = last_record(read_flash(storage), deployment) if storage else b""
     if record is None:
         raise InputError(
@@ -61,6 +61,11 @@ def serving(
         server = Server(Link(port), prepared, digest, deployment.record.board)
         server.write(RECORD_BUFFER, record)
         yield server
+
+
+def require_own_storage(target: str, storage: Path | None) -> None:
+    if storage and target not in ("sim", "host"):
+        raise InputError("a board has its own flash; leave out --storage")
 
 
 def stored_record(server: Server, deployment: Deployment) -> bytes | None:
@@ -80,6 +85,9 @@ def prepare_replay(
 ) -> Iterator[Target]:
     """As `prepare_target`."""
     board, folders = deployment.record.board, deployment.source_folders
+    for path in (deployment.application_folder / name for name in deployment.record.sources):
+        if not path.is_file():
+            raise InputError(f"{path} is missing; compile {deployment.folder} again")
     operations = sum(work(build.manifest) for build in deployment.builds)
     sources = [deployment.application_folder / "liteemg_coding.c"]
     if program == "application":
@@ -88,20 +96,40 @@ def prepare_replay(
     sources += [path for path in sorted(RUNTIME.glob("*.c")) if path.name not in names]
     sources.append(FIRMWARE / "replay" / f"{program}.c")
     includes = [RUNTIME, FIRMWARE / "include", *folders]
+    if target not in ("sim", "host"):
+        included = [p for f in includes for p in f.iterdir() if p.suffix in (".h", ".bin")]
+        firmware = Firmware(read_sources([*included, *sources]), board, deployment.folder)
+        with board_target(target, firmware, operations, access) as prepared:
+            yield prepared
+        return
     with tempfile.TemporaryDirectory(prefix="liteemg-") as scratch:
-        if target == "host":
-            sources.append(FIRMWARE / "ports" / "host.c")
-            built = compile_for_host(sources, Path(scratch), includes, strict)
-            yield process_target(target, built, board, operations, strict)
-        elif target == "sim":
-            built = Path(scratch, "replay.elf")
-            build_elf([*sources, FIRMWARE / "ports" / "simulator.c"], built, board, includes)
-            yield process_target(target, built, board, operations, strict)
-        else:
-            included = [p for f in includes for p in f.iterdir() if p.suffix in (".h", ".bin")]
-            firmware = Firmware(read_sources([*included, *sources]), board, deployment.folder)
-            with board_target(target, firmware, operations, access) as prepared:
-                yield prepared
+        built = Path(scratch, "replay.elf")
+        try:
+            if target == "host":
+                sources.append(FIRMWARE / "ports" / "host.c")
+                built = compile_for_host(sources, Path(scratch), includes, strict)
+            else:
+                build_elf([*sources, FIRMWARE / "ports" / "simulator.c"], built, board, includes)
+        except InputError as error:
+            raise _stale(deployment) or error from None
+        yield process_target(target, built, board, operations, strict)
+
+
+def _stale(deployment: Deployment) -> InputError | None:
+    """Why an application does not build, if another version wrote it and the user did not."""
+    recorded = deployment.record.sources
+    is_edited = _hashes(deployment.application_folder, recorded) != recorded
+    if is_edited or _hashes(FIRMWARE / "app", recorded).items() <= recorded.items():
+        return None
+    return InputError(
+        f"the application in {deployment.folder} is that of another version of liteemg, and does "
+        "not build with this one; compile it again"
+    )
+
+
+def _hashes(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    paths = (folder / name for name in names)
+    return {path.name: content_hash(path.read_bytes()) for path in paths if path.is_file()}
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from liteemg.common.files import replacing
 from .boards import holding, open_port
 from .companion import Companion, Connection
 from .decisions import Decision, Settings
-from .replayed import ReplayedDevice, serving
+from .replayed import ReplayedDevice, require_own_storage, serving
 
 SILENT_SECONDS = 10.0  # beyond a window and a hop
 REACTION_SECONDS = 0.7  # after each cue, that are left without a label
@@ -58,9 +58,8 @@ def connection(
     if counts is not None:
         with serving(deployment, target, storage=storage) as server:
             yield ReplayedDevice(server, deployment, counts)
-    elif storage:
-        raise InputError("a board has its own flash; leave out --storage")
     else:
+        require_own_storage(target, storage)
         with holding(target), closing(open_port(target)) as port:
             yield LiveDevice(port)
 
