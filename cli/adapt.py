@@ -64,7 +64,7 @@ def adapt(
     settings = settings_from(adaptation.Calibration, locals())
     metrics = adaptation.adapt(run, recordings, output, settings, choices(options), overwrite)
     print(f"{strategy}: {metrics['steps']} steps, {metrics['changed']:.1%} of the weights changed")
-    _show_run(metrics, output)
+    _show_run(metrics, strategy, output)
 
 
 @personal.command("train")
@@ -85,7 +85,7 @@ def train_encoder(
     with progress_bar() as progress:
         results = train_base(corpus, output, recipe, overwrite, progress)
     for folder, metrics in results.items():
-        _show_run(metrics, folder)
+        _show_run(metrics, "none", folder)
 
 
 @personal.command()
@@ -115,8 +115,13 @@ def study(
         )
     print_table(STUDY_HEADINGS, map(_study_row, metrics["summary"]))
     print("Wins, losses and p (Wilcoxon) are against LDA with log amplitudes, subject by subject.")
+    if pools := [pool for pool in metrics["confusions"] if pool["method"] == "prototype"]:
+        pool = min(pools, key=lambda pool: pool["budget"])
+        title = "Test trials of {subjects} subjects, prototypes from {budget} of their repetitions"
+        _show_confusion(title.format_map(pool), pool)
     print(
-        f"Each subject's scores are in {output / 'metrics.json'}, and curves in {output / CURVES}."
+        f"Each subject's scores and each method's confusion are in {output / 'metrics.json'}, "
+        f"and curves in {output / CURVES}."
     )
 
 
@@ -129,7 +134,14 @@ def _study_row(row: dict[str, Any]) -> list[str]:
     return ["" if v is None else format(v, formats.get(key, "")) for key, v in row.items()]
 
 
-def _show_run(metrics: dict[str, Any], folder: Path) -> None:
+def _show_confusion(title: str, score: dict[str, Any]) -> None:
+    from .training_report import show_confusion
+
+    print(f"\n{title}:")
+    show_confusion(score["classes"], score["confusion"])
+
+
+def _show_run(metrics: dict[str, Any], method: str, folder: Path) -> None:
     for note in metrics["notes"]:
         print(f"note: {note}")
     if scores := metrics["scores"]:
@@ -139,6 +151,9 @@ def _show_run(metrics: dict[str, Any], folder: Path) -> None:
                 [name, str(score["trials"]), f"{score['accuracy']:.1%}", f"{score['macro_f1']:.1%}"]
                 for name, score in scores.items()
             ),
+        )
+        _show_confusion(
+            f"Test trials, {'unadapted' if method == 'none' else method}", scores[method]
         )
     channels, samples = metrics["window"]
     print(

@@ -86,7 +86,7 @@ def _show_classifier(metrics: dict[str, Any]) -> None:
             for name, score in metrics["scores"].items()
         ),
     )
-    _show_confusion(metrics["classes"], metrics["scores"]["network"]["confusion"])
+    show_confusion(metrics["classes"], metrics["scores"]["network"]["confusion"])
     disturbed = metrics["disturbed"].items()
     show_table(["Disturbed by", "Accuracy"], ((name, f"{a:.1%}") for name, a in disturbed))
     if gate:
@@ -116,7 +116,7 @@ def _share(part: int, whole: int) -> str:
     return f"{part / whole:.1%}" if whole else "-"
 
 
-def _show_confusion(classes: list[str], confusion: list[list[int]]) -> None:
+def show_confusion(classes: list[str], confusion: list[list[int]]) -> None:
     if len(classes) > WIDEST_CONFUSION:  # metrics.json has the whole matrix
         rows = []
         for n, row in enumerate(confusion):

@@ -142,8 +142,10 @@ def test_a_trial_is_decided_by_most_of_its_windows(arm):
     answers = windows.targets[rows]
     answers[::3] = (answers[::3] + 1) % 6
     answers[windows.targets[rows] == 5] = 4  # so F1 is 0 for class 5, and 2/3 for class 4
-    scores = vote(lambda *_: answers, windows)
-    assert scores == pytest.approx({"trials": 10, "accuracy": 0.9, "macro_f1": (4 + 2 / 3) / 6})
+    scores = vote(lambda *_: answers, windows, CLASSES)
+    assert (scores["trials"], scores["accuracy"]) == (10, 0.9)
+    assert scores["macro_f1"] == pytest.approx((4 + 2 / 3) / 6)
+    assert scores["confusion"][4:] == [[0, 0, 0, 0, 1, 0]] * 2
 
 
 def test_a_new_band_that_lacks_one_gesture_and_adds_another(mixed, tmp_path):
@@ -154,6 +156,13 @@ def test_a_new_band_that_lacks_one_gesture_and_adds_another(mixed, tmp_path):
         "adapt", mixed / "eight", tmp_path / "me.npz", "--test", 2, "-o", tmp_path / "me"
     )
     assert "cannot be predicted: fist" in printed and "new gestures: wave" in printed
+    scores = json.loads((tmp_path / "me/metrics.json").read_text())["scores"]
+    assert list(scores) == ["none", "prototype", "LDA", LOG_LDA]
+    assert scores["none"]["classes"] == [*CLASSES, "wave"]  # which it can only miss
+    shown = [line.split() for line in printed.partition("decided")[2].splitlines()[1:7]]
+    assert [row[1] for row in shown] == scores["prototype"]["classes"] == [*CLASSES[:-1], "wave"]
+    counts = [[int(cell.replace(".", "0")) for cell in row[2:]] for row in shown]
+    assert counts == scores["prototype"]["confusion"] and list(map(sum, counts)) == [5] + [1] * 5
     assert load_run(tmp_path / "me").metadata.classes == (*CLASSES[:-1], "wave")
     test, session = (
         np.load(tmp_path / "me/test.npz"),
@@ -235,8 +244,13 @@ def test_a_study_resumes_by_fold(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(
         study, "fit_without", lambda s, *rest: trained.append(s) or fit_without(s, *rest)
     )
-    assert LOG_LDA in command(*options) and trained == ["1"]
-    rows = json.loads((tmp_path / "metrics.json").read_text())["rows"]
+    printed = command(*options)
+    assert LOG_LDA in printed and "5 fist" in printed and trained == ["1"]
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    for pool, summary in zip(metrics["confusions"], metrics["summary"], strict=True):
+        assert np.sum(pool["confusion"], 1).tolist() == [10] + [2] * 5
+        assert np.trace(pool["confusion"]) / 20 == pytest.approx(summary["accuracy"])
+    rows = metrics["rows"]
     assert {(row["subject"], row["budget"]) for row in rows} == {
         (s, b) for s in "12" for b in (0, 2)
     }

@@ -12,7 +12,6 @@ from liteemg.common.conditioning import Frozen, Metadata
 from liteemg.common.errors import InputError
 
 from .. import run as files
-from ..baselines import fit_lda
 from ..cache import Signals, load_signals
 from ..corpus import Dataset, Id, Ids, Split, load_corpus
 from ..models.gate import Gate
@@ -26,7 +25,7 @@ from ..training import Data, choose_datasets
 from ..windows import fit_conditioning
 from .base import describe, positions_of, write_run
 from .strategies import STEPS, Strategy, adapt_run, windows_for
-from .voting import LOG_LDA, network, vote
+from .voting import score_baselines, score_network
 
 
 class Calibration(Frozen):
@@ -74,9 +73,9 @@ def adapt(
     if len(test):
         testing = windows_for(run, signals, test)
         scores = {
-            "none": vote(network(base.model), windows_for(base, signals, test)),
-            settings.strategy: vote(network(run.model), testing),
-            LOG_LDA: vote(fit_lda(training, log=True, per_user=False), testing),
+            "none": score_network(base, windows_for(base, signals, test)),
+            settings.strategy: score_network(run, testing),
+            **score_baselines(run, training, testing),
         }
     weights = hashlib.sha256((start / files.WEIGHTS).read_bytes()).hexdigest()
     job = describe(settings, [dataset], [calibration, test]) | {"start": weights}

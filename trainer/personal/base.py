@@ -27,7 +27,7 @@ from ..settings import Settings
 from ..training import Data, Progress, export_run, prepare, trained_on
 from ..windows import evenly
 from .episodes import Episodes, Matching
-from .voting import network, vote
+from .voting import score_baselines, score_network
 
 LEARNING_RATES = {"small": 3e-3, "paper": 1e-3}
 BATCH = 64
@@ -126,7 +126,8 @@ def train_base(
         runs = fit_base(architectures, data, recipe, progress, places[folder] / files.CHECKPOINT)
         progress("exporting", 0, 0)
         for run, part, each in zip(runs, data, folders, strict=True):
-            scores = {"none": vote(network(run.model), part.test)}
+            scores = {"none": score_network(run, part.test)}
+            scores |= score_baselines(run, part.training, part.test)
             facts = {"steps": recipe.steps, "split": part.split.model_dump(), "scores": scores}
             results[each] = write_run(run, part, places[each], facts)
     return results

@@ -1,6 +1,6 @@
 """The four ways to adapt a model to one arm, from its calibration trials."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -39,7 +39,7 @@ class Adapted:
 def windows_for(run: Run, signals: Signals, trials: pd.DataFrame) -> Windows:
     """A gesture that the run does not know gets a target past its outputs: it is always missed."""
     assert run.metadata
-    index = {name: n for n, name in enumerate(_extended(run.metadata.classes, trials.label))}
+    index = {name: n for n, name in enumerate(extended(run.metadata.classes, trials.label))}
     return Windows(signals, trials, run.metadata.conditioning, index)
 
 
@@ -60,7 +60,7 @@ def adapt_run(
             "Name the `label` column, or put {label} in the files' pattern."
         )
     absent = [name for name in known if name not in shown]
-    classes = tuple(c for c in _extended(known, shown) if c in shown or strategy != "prototype")
+    classes = tuple(c for c in extended(known, shown) if c in shown or strategy != "prototype")
     rest = signals.dataset.rest if base.metadata.rest is None else known[base.metadata.rest]
     changes = {"classes": classes, "rest": classes.index(rest) if rest in classes else None}
     architecture = base.architecture
@@ -90,7 +90,7 @@ def adapt_run(
     return Adapted(replace(run, model=model.cpu().eval()), steps, changed, notes)
 
 
-def _extended(classes: tuple[str, ...], labels: Iterable[str]) -> list[str]:
+def extended(classes: Sequence[str], labels: Iterable[str]) -> list[str]:
     return [*classes, *sorted(set(labels) - set(classes), key=natural)]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
 import pandas as pd
 from scipy.stats import wilcoxon
 
@@ -12,7 +13,6 @@ from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
 from .. import run as files
-from ..baselines import fit_lda
 from ..cache import load_signals
 from ..corpus import Dataset, Split, load_corpus
 from ..readers.sheet import listed
@@ -24,7 +24,7 @@ from ..storage import FORMAT
 from ..training import Progress, choose_datasets, prepare
 from .base import Recipe, describe, fit_base
 from .strategies import Strategy, adapt_run, windows_for
-from .voting import LDA, LOG_LDA, network, vote
+from .voting import LDA, LOG_LDA, score_baselines, score_network
 
 CURVES = "curves.png"
 BUDGETS = (1, 2, 3, 5)  # in repetitions; one that the data cannot fill becomes all that it has
@@ -53,15 +53,20 @@ def study(
     with files.claiming(Path(folder), job, overwrite) as place:
         path = place / files.METRICS
         metrics: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else {"rows": []}
+        confusions = metrics.setdefault("confusions", [])
         for subject in subjects:
             if subject not in {row["subject"] for row in metrics["rows"]}:
                 base = fit_without(subject, dataset, recipe, progress)
                 progress(f"adapting to subject {subject}", 0, 0)
-                rows = [*metrics["rows"], *score_fold(base, dataset, subject, budgets, recipe.seed)]
+                rows = metrics["rows"]
+                for row in score_fold(base, dataset, subject, budgets, recipe.seed):
+                    _pool_confusion(confusions, row)
+                    rows.append(row)
                 metrics = {
                     "format": FORMAT,
                     "steps": recipe.steps,
                     "summary": summarise(rows),
+                    "confusions": confusions,
                     "rows": rows,
                 }
                 files.write_json(path, metrics)
@@ -91,7 +96,7 @@ def score_fold(
     takes = pool.session + "/" + pool.repetition
     order = sorted(set(takes), key=natural)
 
-    unadapted = vote(network(base.model), windows_for(base, signals, test))
+    unadapted = score_network(base, windows_for(base, signals, test))
     yield {"subject": subject, "method": "none", "budget": 0, "steps": 0, "changed": 0, **unadapted}
     for budget in sorted({min(budget, len(order)) for budget in budgets}):
         calibration = labelled(select(pool, takes.isin(order[:budget])))
@@ -100,10 +105,23 @@ def score_fold(
             adapted = adapt_run(base, signals, calibration, strategy, seed=seed)
             training, testing = (windows_for(adapted.run, signals, t) for t in (calibration, test))
             cost = {"steps": adapted.steps, "changed": adapted.changed}
-            yield row | {"method": strategy} | cost | vote(network(adapted.run.model), testing)
-        for method in LDA, LOG_LDA:
-            lda = fit_lda(training, log=method == LOG_LDA, per_user=False)
-            yield row | {"method": method, "steps": 0, "changed": 0} | vote(lda, testing)
+            yield row | {"method": strategy} | cost | score_network(adapted.run, testing)
+        for method, scores in score_baselines(adapted.run, training, testing).items():
+            yield row | {"method": method, "steps": 0, "changed": 0} | scores
+
+
+def _pool_confusion(pools: list[dict[str, Any]], row: dict[str, Any]) -> None:
+    """Move a row's matrix into the sum for its method and budget. Folds may differ in classes."""
+    key = {"method": row["method"], "budget": row["budget"]}
+    pool = next((pool for pool in pools if key.items() <= pool.items()), None)
+    if pool is None:
+        pools.append(pool := {**key, "subjects": 0, "classes": [], "confusion": []})
+    classes = list(dict.fromkeys([*pool["classes"], *row["classes"]]))
+    total = np.zeros((len(classes), len(classes)), int)
+    for part in pool, row:
+        places = np.array([classes.index(name) for name in part.pop("classes")], int)
+        total[np.ix_(places, places)] += np.array(part.pop("confusion"), int)
+    pool |= {"subjects": pool["subjects"] + 1, "classes": classes, "confusion": total.tolist()}
 
 
 def _divide(

@@ -1,29 +1,38 @@
 """Score trials, each by the majority of its windows. Networks and baselines see the same ones."""
 
-import numpy as np
-from sklearn.metrics import f1_score
-from torch import nn
+from collections.abc import Sequence
+from typing import Any
 
-from ..baselines import Predictor
-from ..evaluation import decide, outputs
+import numpy as np
+
+from ..baselines import Predictor, fit_lda
+from ..evaluation import decide, outputs, score
+from ..run import Run
 from ..windows import Windows
+from .strategies import extended
 
 LDA, LOG_LDA = "LDA", "LDA, log amplitudes"
 
 
-def network(model: nn.Module) -> Predictor:
-    return lambda x, _: outputs(model, x).argmax(1)
-
-
-def vote(predictor: Predictor, test: Windows) -> dict[str, float]:
-    """A tie goes to the first class."""
+def vote(predictor: Predictor, test: Windows, known: Sequence[str]) -> dict[str, Any]:
+    """`known` names the predictor's answers. A tie goes to the first."""
+    classes = extended(known, test.trials.label)
     rows, ends = test.tile()
-    decisions, truth = decide(predictor, test, rows, ends), test.targets
-    votes = np.zeros((len(truth), decisions.max() + 1), int)
-    np.add.at(votes, (rows, decisions), 1)
-    winners = votes.argmax(1)
+    votes = np.zeros((len(test.targets), len(classes)), int)
+    np.add.at(votes, (rows, decide(predictor, test, rows, ends)), 1)
+    scores = score(test.targets, votes.argmax(1), len(classes))
+    return {"trials": len(votes), "classes": classes, **scores}
+
+
+def score_network(run: Run, test: Windows) -> dict[str, Any]:
+    assert run.metadata
+    return vote(lambda x, _: outputs(run.model, x).argmax(1), test, run.metadata.classes)
+
+
+def score_baselines(run: Run, training: Windows, test: Windows) -> dict[str, dict[str, Any]]:
+    """Hudgins features with LDA, on the windows that `run` is given."""
+    assert run.metadata
     return {
-        "trials": len(truth),
-        "accuracy": float((winners == truth).mean()),
-        "macro_f1": float(f1_score(truth, winners, labels=np.unique(truth), average="macro")),
+        name: vote(fit_lda(training, name == LOG_LDA, per_user=False), test, run.metadata.classes)
+        for name in (LDA, LOG_LDA)
     }
