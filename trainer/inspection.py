@@ -63,19 +63,30 @@ def inspect(
 
 def find_faults(signal: Floats) -> list[str]:
     """Say of each channel whether it is dead, clipped or sound ("")."""
-    deviation = signal.std(0, np.float64)
-    live = deviation[np.ptp(signal, axis=0) > 0]
-    dead = deviation <= 0.01 * np.median(live) if len(live) else np.ones(len(deviation), bool)
-    faults = []
-    for samples, is_dead in zip(signal.T, dead, strict=True):
-        # Healthy amplitudes thin out towards an extreme, and clipped ones pile up on it. An
-        # envelope rests on its lowest value, which therefore counts only where it is far off.
-        _, counts = np.unique(samples, return_counts=True)
-        low, middle, high = samples.min(), np.median(samples), samples.max()
-        ends = [counts[::-1]] + [counts] * bool(middle - low > (high - middle) / 4)
-        piled = any(c[0] > max(3 * c[1:4].max(initial=0), len(samples) / 2000, 4) for c in ends)
-        faults.append("dead" if is_dead else "clipped" if piled else "")
-    return faults
+    return [fault for _, _, fault in _examine(signal)]
+
+
+def _examine(signal: Floats) -> list[tuple[float, float, str]]:
+    """Each channel's mean, deviation and fault."""
+    means, deviations, clipped = np.array([_measure(np.sort(samples)) for samples in signal.T]).T
+    live = deviations[deviations > 0]
+    dead = deviations <= (0.01 * np.median(live) if len(live) else 0)
+    faults = np.select([dead, clipped > 0], ["dead", "clipped"], "")
+    return list(zip(means.tolist(), deviations.tolist(), faults.tolist(), strict=True))
+
+
+def _measure(ordered: Floats) -> tuple[float, float, bool]:
+    """Healthy amplitudes thin out towards an extreme, and clipped ones pile up on it."""
+    low, middle, high = ordered[[0, len(ordered) // 2, -1]].tolist()
+    counts = np.diff(
+        np.flatnonzero(ordered[1:] != ordered[:-1]), prepend=-1, append=len(ordered) - 1
+    )
+    # An envelope rests on its lowest value, which therefore counts only where it is far off.
+    ends = [counts[::-1]] + [counts] * (middle - low > (high - middle) / 4)
+    piled = any(c[0] > max(3 * c[1:4].max(initial=0), len(ordered) / 2000, 4) for c in ends)
+    centred = np.subtract(ordered, middle, dtype=float)
+    offset = centred.mean()
+    return middle + offset, max(centred @ centred / len(centred) - offset**2, 0) ** 0.5, piled
 
 
 def _summarise(name: str, recordings: Iterable[Recording]) -> tuple[Summary, Recording]:
@@ -87,14 +98,10 @@ def _summarise(name: str, recordings: Iterable[Recording]) -> tuple[Summary, Rec
     notes: dict[str, None] = {}
     for recording in recordings:
         first, count, samples = first or recording, count + 1, samples + len(recording.signal)
-        each = zip(
-            recording.channels, recording.signal.T, find_faults(recording.signal), strict=True
-        )
-        for channel, values, fault in each:
-            moments[channel] += (
-                len(values),
-                values.sum(dtype=float),
-                np.square(values, dtype=float).sum(),
+        each = zip(recording.channels, _examine(recording.signal), strict=True)
+        for channel, (mean, deviation, fault) in each:
+            moments[channel] += np.multiply(
+                len(recording.signal), (1, mean, mean**2 + deviation**2)
             )
             faults[channel][fault] += 1
         groups["subject"].add(recording.subject)
@@ -107,7 +114,7 @@ def _summarise(name: str, recordings: Iterable[Recording]) -> tuple[Summary, Rec
         if recording.rate != first.rate:
             notes[f"the rates differ: some recordings are at {recording.rate:g} Hz"] = None
     if first is None:
-        raise InputError(f"{name} holds no recording. Check the file, or the listed `subjects`.")
+        raise InputError(f"{name} holds no recording. Export it again.")
 
     sketches = dict(zip(first.channels, map(_sketch, first.signal.T), strict=True))
     channels = [
