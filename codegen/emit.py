@@ -11,7 +11,7 @@ from .build import LayerPlan, Manifest, Memory
 from .encoding import Encoding
 from .kernel import VECTOR_BYTES, Layout, round_up
 from .placement import batch_blocks, fetch_ahead_bytes
-from .plan import MARK_BYTES, Plan, engine_bytes
+from .plan import MARK_BYTES, Plan
 from .program import Port
 from .project import library_files
 from .render import render
@@ -171,11 +171,9 @@ def _layer_rows(plan: Plan, steps: Steps) -> list[_LayerRow]:
 
 
 def _memory(plan: Plan) -> Memory:
-    engine = engine_bytes(plan.bound, plan.allocation.schedule)
-    resident_code = sum(function.assembly_bytes for function in plan.placement.resident_functions)
     return Memory(
         arena_bytes=plan.size(Region.SRAM),
-        sram_bytes=plan.size(Region.SRAM) + resident_code + engine * plan.placement.resident_engine,
+        sram_bytes=plan.sram_bytes,
         psram_bytes=plan.size(Region.PSRAM),
         flash_bytes=len(plan.blob) + plan.code_bytes,
     )

@@ -12,13 +12,11 @@ from .boards import Board
 from .functions import Function
 from .kernel import round_up
 from .options import Options
+from .schedule import Chain
 
 # SRAM goes to constants only where each KB saves this share of the run.
 WORTH_A_KB = 0.0002
 WORTH_PSRAM = 0.01  # likewise, for asking the caller for PSRAM at all
-# Code often stays in its cache from run to run, so it has to earn SRAM: 1% more must save this
-# many percent of a cold run.
-WORTH_CODE = 0.45
 FLASH_HIDDEN_BELOW = 0.5  # a layer that fetches for less than this share of its time stays there
 LEAST_FELT = 0.1  # of a fetch that computing should hide
 KNAPSACK_UNIT_BYTES = 512
@@ -31,13 +29,13 @@ MOST_WALKS = 12
 @dataclass(frozen=True)
 class Placement:
     regions: tuple[Region, ...]  # where each layer's constants are read
+    cycles: float  # an estimate, without fetching code
     resident_functions: frozenset[Function] = frozenset()  # linked into internal RAM
     resident_engine: bool = False  # likewise the engine and its tables
 
 
 @dataclass(frozen=True)
 class Room:
-    arena_bytes: int  # already taken
     sram_bytes: int
     psram_bytes: int
     engine_bytes: int  # of SRAM, that the engine and its tables would take
@@ -61,38 +59,46 @@ def fetch_ahead_bytes(board: Board, batch_bytes: int = BATCH_BYTES, staged: bool
 
 
 class Placer:
-    """`fetches` has the number of times that each layer's constants cross the external bus."""
-
     def __init__(
         self,
         bound: Bound,
         functions: Sequence[Function],
-        fetches: Mapping[int, int],
+        chains: Sequence[Chain],
         board: Board,
         room: Room,
         options: Options,
     ) -> None:
-        self._bound, self._functions, self._fetches = bound, functions, dict(fetches)
+        self._bound, self._functions, self._chains = bound, functions, chains
+        self._fetches = {index: chain.fetches[index] for chain in chains for index in chain.layers}
         self._board, self._room, self._options = board, room, options
         self._sizes = [bound.payload_bytes(index) for index in range(len(functions))]
         self._computing = [cycles / options.cores for cycles in bound.cycles]
+        # The share of a layer's work that is done while its constants are being fetched.
+        self._alongside = {
+            index: min(chain.fetches[index] * chain.strip_rows / rows, 1)
+            for chain in chains
+            for rows in [bound.layouts[bound.program.layers[chain.layers[-1]].output].shape.rows]
+            for index in chain.layers
+        }
         for index, layer in enumerate(bound.program.layers):
             # A stream is judged by its last stage, which computes a few rows in one go.
             if carried := bound.carried.get(layer.output):
                 rows = max(sum(map(len, carried.stage_rows[-1])), 1)
                 self._computing[index] *= rows / bound.layouts[layer.output].shape.rows
-                self._fetches[index] = 1
+                self._fetches[index] = self._alongside[index] = 1
 
     def best(self) -> Placement:
-        flash_cycles, from_flash = self._with_sram([Region.FLASH] * len(self._sizes))
-        psram_cycles, from_psram = self._with_sram(self._most_pressed_in_psram())
-        return from_psram if psram_cycles < (1 - WORTH_PSRAM) * flash_cycles else from_flash
+        from_flash = self._with_sram([Region.FLASH] * len(self._sizes))
+        from_psram = self._with_sram(self._most_pressed_in_psram())
+        return (
+            from_psram if from_psram.cycles < (1 - WORTH_PSRAM) * from_flash.cycles else from_flash
+        )
 
     def _most_pressed_in_psram(self) -> list[Region]:
         savings: dict[int, float] = defaultdict(float)
         for index, computing in enumerate(self._computing):
             flash, psram = (self._fetching(index, each) for each in (Region.FLASH, Region.PSRAM))
-            hidden = computing if self._options.preload else 0
+            hidden = computing * self._alongside[index] if self._options.preload else 0
             if flash > FLASH_HIDDEN_BELOW * hidden:
                 saved = max(flash, hidden) - max(psram, hidden)
                 savings[self._bound.twins[index][0]] += max(saved, LEAST_FELT * (flash - psram))
@@ -101,15 +107,11 @@ class Placer:
             self._move(regions, index, Region.PSRAM)
         return regions
 
-    def _with_sram(self, external: list[Region]) -> tuple[float, Placement]:
-        """The run's cycles before any code is moved, and the best use of the spare SRAM."""
+    def _with_sram(self, external: list[Region]) -> Placement:
+        """The best use of the spare SRAM."""
         regions = self._filled(external, self._room.sram_bytes)
-        cycles = self._cycles(regions)
-        owners = {twins[0] for twins in self._bound.twins}
-        resident = sum(self._sizes[index] for index in owners if regions[index] is Region.SRAM)
-        worth = WORTH_CODE / (self._room.arena_bytes + resident)
-        if CODE_CYCLES_PER_BYTE / cycles <= (worth if self._options.frugal else WORTH_A_KB / 1024):
-            return cycles, Placement(regions)
+        if CODE_CYCLES_PER_BYTE / self._cycles(regions) <= WORTH_A_KB / 1024:
+            return Placement(regions, self._cycles(regions))
         spare, code = self._room.sram_bytes, set()
         for function in dict.fromkeys(self._functions):
             if 0 < function.assembly_bytes <= spare:
@@ -117,7 +119,7 @@ class Placer:
                 spare -= function.assembly_bytes
         engine = self._room.engine_bytes <= spare
         regions = self._filled(external, spare - self._room.engine_bytes * engine)
-        return cycles, Placement(regions, frozenset(code), engine)
+        return Placement(regions, self._cycles(regions), frozenset(code), engine)
 
     def _filled(self, external: list[Region], spare: int) -> tuple[Region, ...]:
         # Small layers that save a little more for each byte can shut out a large one.
@@ -150,16 +152,17 @@ class Placer:
     def _waits(self, regions: Sequence[Region]) -> Iterator[float]:
         """The cycles that each layer stands still, if fetching runs ahead while it can."""
         ahead = 0.0
-        for index, region in enumerate(regions):
-            fetch, compute = self._fetching(index, region), self._computing[index]
-            if region is not Region.SRAM:
-                ahead = min(ahead, self._bus_cycles(fetch_ahead_bytes(self._board), region))
-            first = fetch / self._bound.kernels[index].blocks / self._fetches[index]
-            wait = (
-                max(first - ahead, fetch - ahead - compute, 0) if self._options.preload else fetch
-            )
-            ahead += wait + compute - fetch
-            yield wait
+        for chain in self._chains:
+            for index in chain.layers:
+                region, fetch = regions[index], self._fetching(index, regions[index])
+                if region is not Region.SRAM:
+                    ahead = min(ahead, self._bus_cycles(fetch_ahead_bytes(self._board), region))
+                first = fetch / self._bound.kernels[index].blocks / self._fetches[index]
+                compute = self._computing[index] * self._alongside[index]
+                wait = max(first - ahead, fetch - ahead - compute, 0)
+                yield wait if self._options.preload else fetch
+                ahead += wait + compute - fetch
+            ahead += sum(self._computing[i] * (1 - self._alongside[i]) for i in chain.layers)
 
     def _fetching(self, index: int, region: Region) -> float:
         return self._bus_cycles(self._sizes[index] * self._fetches[index], region)

@@ -1,8 +1,9 @@
 """Fit a program into the SRAM budget, as fast as it can be made to run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from math import ceil, inf, log2
 
 from liteemg.common.errors import InputError
@@ -14,18 +15,21 @@ from .functions import Function
 from .kernel import round_up
 from .options import DEFAULT_SRAM_KB, MOST_SRAM_KB, Options
 from .packing import LINE_BYTES, pack
-from .placement import Placement, Placer, Room, fetch_ahead_bytes
+from .placement import CODE_CYCLES_PER_BYTE, Placement, Placer, Room, fetch_ahead_bytes
 from .schedule import Schedule, Scheduler
 
 MARK_BYTES = 16  # at the start of the arena: who initialised it, and a stream's place
 ENGINE_CODE_BYTES = 1792  # at most
 # Half the arena is worth this share of the run, but never more than a fifth of a millisecond.
-FRUGAL_SLOWDOWN, FRUGAL_MOST_CYCLES = 0.05, 48_000
-LAVISH_SLOWDOWN = 0.01  # with a budget given; the rest of it can then hold weights
+HALVING_SLOWDOWN, MOST_HALVING_CYCLES = 0.01, 48_000
+# Without a budget, a model that could be always on beside a larger one is kept that small.
+SMALL_SRAM_KB, SMALL_SLOWDOWN = 40, 1.1
 BLOB_ORDER = (Region.SRAM, Region.FLASH, Region.PSRAM)
 SEARCH_STEP = 0.95
-FRUGAL_FLOOR_BYTES = 8192  # less is not worth saving
+ARENA_FLOOR_BYTES = 8192  # less is not worth saving
 LEAST_REUSE_TO_STAGE = 8  # multiplications by each weight
+
+Schedulers = Callable[[frozenset[int]], Scheduler]  # by the tensors that lie in PSRAM
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,20 @@ class Plan:
         kernels = sum(function.assembly_bytes for function in set(self.functions))
         return kernels + engine_bytes(self.bound, self.allocation.schedule)
 
+    @property
+    def sram_bytes(self) -> int:
+        """The arena, and the code and tables that the linker puts in internal RAM."""
+        engine = engine_bytes(self.bound, self.allocation.schedule) * self.placement.resident_engine
+        kernels = sum(function.assembly_bytes for function in self.placement.resident_functions)
+        return self.size(Region.SRAM) + kernels + engine
+
+    @property
+    def cycles(self) -> float:
+        """An estimate from cold caches, to choose between plans."""
+        cold_bytes = self.code_bytes - (self.sram_bytes - self.size(Region.SRAM))
+        extra = self.allocation.schedule.extra_cycles
+        return self.placement.cycles + extra + CODE_CYCLES_PER_BYTE * cold_bytes
+
     def activations_start(self, region: Region) -> int:
         if region is Region.SRAM:
             return MARK_BYTES + self.constant_bytes[region]
@@ -97,23 +115,42 @@ class Plan:
 def plan_memory(
     bound: Bound, functions: Sequence[Function], board: Board, options: Options
 ) -> Plan:
+    schedulers = cache(partial(Scheduler, bound, board, options.cores))
+    plan = _plan_within(bound, functions, board, options, schedulers)
+    least_bytes = schedulers(frozenset()).least_bytes()
+    if options.frugal and least_bytes < 1024 * SMALL_SRAM_KB < plan.sram_bytes:
+        no_psram = board.psram_bytes // 1024
+        less = replace(
+            options, sram_kb=SMALL_SRAM_KB, sram_taken_bytes=0, psram_reserve_kb=no_psram
+        )
+        with suppress(InputError):
+            small = _plan_within(bound, functions, board, less, schedulers)
+            plan = small if small.cycles <= SMALL_SLOWDOWN * plan.cycles else plan
+    return plan
+
+
+def _plan_within(
+    bound: Bound,
+    functions: Sequence[Function],
+    board: Board,
+    options: Options,
+    schedulers: Schedulers,
+) -> Plan:
     state_bytes = _place_state(bound, board, options)
     taken = MARK_BYTES + state_bytes[Region.SRAM]
     budget = options.sram_bytes - taken
     psram_room = _psram_room(bound, board, options) - state_bytes[Region.PSRAM]
-    allocation = _fit(bound, board, options, budget, psram_room)
+    code_bytes = sum(function.assembly_bytes for function in set(functions))
+    allocation = _fit(bound, board, options, schedulers, budget, psram_room, code_bytes)
     staged: frozenset[int] = frozenset()
     if options.preload:
         allocation, staged = _stage(bound, board, allocation, budget)
-    chains = allocation.schedule.chains
-    fetches = {i: chain.fetches[i] for chain in chains for i in chain.layers}
     room = Room(
-        arena_bytes=allocation.size(Region.SRAM) + taken,
         sram_bytes=budget - allocation.size(Region.SRAM),
         psram_bytes=psram_room - allocation.size(Region.PSRAM),
         engine_bytes=engine_bytes(bound, allocation.schedule),
     )
-    placement = Placer(bound, functions, fetches, board, room, options).best()
+    placement = Placer(bound, functions, allocation.schedule.chains, board, room, options).best()
     staged = frozenset(index for index in staged if placement.regions[index] is not Region.SRAM)
     plan = Plan(bound, functions, board, options, allocation, staged, placement, state_bytes)
     room_bytes = board.flash_bytes - 1024 * options.flash_reserve_kb - plan.code_bytes
@@ -160,14 +197,21 @@ def _place_state(bound: Bound, board: Board, options: Options) -> dict[Region, i
     return {Region.SRAM: 0 if outside else size, Region.PSRAM: size if outside else 0}
 
 
-def _fit(bound: Bound, board: Board, options: Options, budget: int, psram_room: int) -> Allocation:
+def _fit(
+    bound: Bound,
+    board: Board,
+    options: Options,
+    schedulers: Schedulers,
+    budget: int,
+    psram_room: int,
+    code_bytes: int,
+) -> Allocation:
     """Keep every activation in SRAM if any schedule can; otherwise move the largest to PSRAM."""
     sizes = {tensor: bound.buffer_bytes(tensor) for tensor in bound.activations}
     spill_above, least_sram_bytes = inf, inf
     while True:
         spilled = frozenset(tensor for tensor in sizes if sizes[tensor] > spill_above)
-        scheduler = Scheduler(bound, board, options.cores, spilled)
-        allocation = _best_value(bound, scheduler, budget, options.frugal)
+        allocation = _best_value(bound, schedulers(spilled), budget, code_bytes)
         sram_bytes, psram_bytes = allocation.size(Region.SRAM), allocation.size(Region.PSRAM)
         if psram_bytes > psram_room:
             raise _too_little_sram(least_sram_bytes - budget, board, options, psram_is_full=True)
@@ -195,11 +239,10 @@ def _too_little_sram(
     return InputError(f"{cause}, and the budget is {budget:g} KB; {cure}")
 
 
-def _best_value(bound: Bound, scheduler: Scheduler, budget: int, frugal: bool) -> Allocation:
+def _best_value(bound: Bound, scheduler: Scheduler, budget: int, code_bytes: int) -> Allocation:
     """The smallest arena that is nearly as fast as any in the budget, or else the smallest."""
     least = scheduler.least_bytes()
     limit = max(budget, least)
-    exchange = log2(1 + (FRUGAL_SLOWDOWN if frugal else LAVISH_SLOWDOWN))
     best, least_price, slowest = None, inf, inf
     while True:
         schedule = scheduler.fastest(limit)
@@ -207,11 +250,12 @@ def _best_value(bound: Bound, scheduler: Scheduler, budget: int, frugal: bool) -
             return best
         allocation = allocate(bound, schedule, {})
         size = allocation.size(Region.SRAM)
-        cycles = sum(bound.cycles) + schedule.extra_cycles
-        price = log2(cycles) + exchange * log2(size + FRUGAL_FLOOR_BYTES)
+        cold_code = CODE_CYCLES_PER_BYTE * min(max(size + code_bytes - budget, 0), code_bytes)
+        cycles = sum(bound.cycles) + schedule.extra_cycles + cold_code
+        price = log2(cycles) + log2(1 + HALVING_SLOWDOWN) * log2(size + ARENA_FLOOR_BYTES)
         if size <= budget and price < least_price:
             best, least_price = allocation, price
-            slowest = min(slowest, schedule.extra_cycles + FRUGAL_MOST_CYCLES)
+            slowest = min(slowest, schedule.extra_cycles + cold_code + MOST_HALVING_CYCLES)
         if schedule.sram_bytes <= least:
             return best or allocation
         limit = max(int(schedule.sram_bytes * SEARCH_STEP), least)
