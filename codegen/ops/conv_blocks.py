@@ -73,7 +73,8 @@ class Blocks:
 
     def sum_cycles(self, source: Layout) -> int:
         """An estimate for one block at one place."""
-        load = UNALIGNED_LOAD_CYCLES if source.packed else self.stack if self.depthwise else 1
+        unaligned = source.packed and not self.walk.broadcasts
+        load = UNALIGNED_LOAD_CYCLES if unaligned else self.stack if self.depthwise else 1
         loading = sum(load - 2 * piece.next_follows for piece in self.walk.pieces)
         summing = self.products + loading + DRAIN_CYCLES * self.walk.drains
         finishing = MULTIPLY_CYCLES * ("minus128" in self.vectors or self.scaled)

@@ -43,6 +43,7 @@ class Walk:
     first_step: int  # bytes to go on after loading the first piece's input
     stretches: tuple[Stretch, ...]
     drains: int
+    broadcasts: bool  # each product has an input of its own, which needs no vector's alignment
 
     @property
     def pieces(self) -> list[Piece]:
@@ -114,8 +115,10 @@ def plan_walk(
             if len(lanes) >= 6 * period or len(offsets) > MOST_UNROLLED_PRODUCTS:
                 drains = set(firsts[period:-1:period].tolist())
             period *= 1 + period % 2  # the input alternates between two registers
+    broadcasts = not aligned and item_bytes < VECTOR_BYTES and len(lanes) == len(offsets)
     # A drain would lose the half that two unaligned loads share.
-    follows = np.append(np.diff(starts) == VECTOR_BYTES, False) & (not aligned and not drains)
+    shares_halves = not (aligned or broadcasts or drains)
+    follows = np.append(np.diff(starts) == VECTOR_BYTES, False) & shares_halves
     first_step, *steps = (np.diff([*starts, onward]) + follows * VECTOR_BYTES).tolist()
     steps.append(None)
     pieces = [
@@ -128,7 +131,7 @@ def plan_walk(
         for index, (used, first) in enumerate(zip(lanes, firsts[:-1].tolist(), strict=True))
     ]
     stretches = [Stretch(1, tuple(pieces))] if unrolled else _rolled(pieces, period)
-    return Walk(first_step, tuple(stretches), len(drains))
+    return Walk(first_step, tuple(stretches), len(drains), broadcasts)
 
 
 def _fit(least: Array, most: Array) -> bool:

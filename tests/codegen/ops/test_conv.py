@@ -81,6 +81,9 @@ def test_strides_dilations_padding_and_groups(tmp_path, random, wide):
         conv(net, random, signal, 20, 1, 3, group=20, dilations=[4], pads=[8, 0]),
         conv(net, random, thin, 9, 2, 11, strides=[2], pads=[5, 5]),
         conv(net, random, thin, 4, 2, 3, dilations=[9]),
+        # Each tap of these reads one element, far from the next.
+        conv(net, random, net.input(1, 1, 9, 16), 20, 1, 4, 1, pads=[1, 0, 2, 0]),
+        conv(net, random, net.input(1, 1, 200, 131), 8, 1, 150, 1, strides=[9, 40]),
     ]
     check_model(net.model(*results), tmp_path, wide=wide)
 
