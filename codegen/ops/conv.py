@@ -116,7 +116,7 @@ def match_matrix_product(source: Source, node: Node) -> Match | None:
             positions = builder.pixels(name, (0 if attributes.get("transA") else -1,))
             filled = weights[:, None, None]
             rows = positions[..., :1] if attributes.get("transA") else positions[..., :1] // depth
-            sweeps = [Sweep(count) for count in positions.shape[:2]]
+            sweeps = [Sweep(count=count) for count in positions.shape[:2]]
         inputs = [builder.operand(name, positions)]
         output = builder.result(node.output, rows * outputs + np.arange(outputs, dtype=np.int32))
         builder.add(
@@ -158,13 +158,13 @@ def _sweeps(source: Source, node: Node, taps: tuple[int, ...]) -> list[Sweep]:
         stride, dilation = (
             attributes.get(key, [1] * rank)[axis] for key in ("strides", "dilations")
         )
-        sweep = Sweep(count, taps[axis], stride, dilation)
+        sweep = Sweep(taps[axis], stride, dilation, count=count)
         before = attributes.get("pads", [0] * rank)[axis]
         if automatic.startswith("SAME") or "output_shape" in attributes:
-            total = (count - 1) * stride + sweep.span - size
+            total = (count - 1) * stride + sweep.extent - size
             if node.op == "ConvTranspose":
                 extra = attributes.get("output_padding", [0] * rank)[axis]
-                total = (size - 1) * stride + extra + sweep.span - count
+                total = (size - 1) * stride + extra + sweep.extent - count
             before = (max(total, 0) + (automatic != "SAME_UPPER")) // 2
         sweeps.append(replace(sweep, before=before))
     return sweeps
@@ -175,7 +175,7 @@ def _interleave_zeros(positions: Array, axis: int, sweep: Sweep) -> tuple[Array,
     given = np.moveaxis(positions, axis, 0)
     spaced = np.full(((len(given) - 1) * sweep.stride + 1, *given.shape[1:]), ZERO, np.int32)
     spaced[:: sweep.stride] = given
-    before = sweep.span - 1 - sweep.before
+    before = sweep.extent - 1 - sweep.before
     kept = np.moveaxis(spaced[max(-before, 0) :], 0, axis)
     return kept, replace(sweep, stride=1, before=max(before, 0))
 
@@ -186,6 +186,6 @@ def _trim_padding(view: Array, positions: Array, axis: int, sweep: Sweep) -> tup
     used = np.flatnonzero(np.moveaxis(is_data, axis, 0).any(axis=(1, 2)))
     first, last = (int(used[0]), int(used[-1])) if used.size else (0, 0)
     before = sweep.before + first
-    after = (sweep.count - 1) * sweep.stride + sweep.span - before - (last + 1 - first)
+    after = (sweep.count - 1) * sweep.stride + sweep.extent - before - (last + 1 - first)
     trimmed = positions.take(range(first, last + 1), axis)
     return trimmed, replace(sweep, before=before, after=max(after, 0))

@@ -9,7 +9,8 @@ import numpy as np
 from ..encoding import Array
 from ..kernel import Kernel, Layout, Reach, Shape
 from ..program import Arithmetic
-from .conv_geometry import Sweep, by_group, patches, reach
+from .conv_geometry import Sweep, by_group, patches
+from .span import reach
 
 DIGIT_BITS = 7
 BATCH_ELEMENTS = 1 << 20
@@ -37,7 +38,7 @@ class IntegerConvolution(Arithmetic):
     bits: int
 
     def reach(self, index: int) -> Reach:
-        return reach(self.rows, self.columns)
+        return reach(self.rows, self.columns, self.rows.pool)
 
     def macs(self, output: Shape) -> int:
         return int(self.weights[0].size) * output.size * self.rows.pool * self.columns.pool

@@ -6,29 +6,15 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..encoding import Array
-from ..kernel import Halo, Reach
+from .span import Span
 
 
-@dataclass(frozen=True)
-class Sweep:
+@dataclass(frozen=True, kw_only=True)
+class Sweep(Span):
     """A filter's movement along the rows or along the columns."""
 
     count: int = 1  # of outputs, after pooling
-    taps: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0  # padding
-    after: int = 0
     pool: int = 1  # this many neighbouring results give their largest as one output
-
-    @property
-    def span(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-
-def reach(rows: Sweep, columns: Sweep) -> Reach:
-    halo = Halo(rows.before, rows.after, columns.before, columns.after)
-    return Reach(rows.stride * rows.pool, (rows.pool - 1) * rows.stride + rows.span, halo)
 
 
 def patches(samples: Array, rows: Sweep, columns: Sweep, padding: float) -> Array:
@@ -36,7 +22,7 @@ def patches(samples: Array, rows: Sweep, columns: Sweep, padding: float) -> Arra
     margins = ((0, 0), (rows.before, rows.after), (columns.before, columns.after), (0, 0))
     if np.any(margins):
         samples = np.pad(samples, margins, constant_values=padding)
-    windows = sliding_window_view(samples, (rows.span, columns.span), axis=(1, 2))
+    windows = sliding_window_view(samples, (rows.extent, columns.extent), axis=(1, 2))
     moved = windows[:, :: rows.stride, :: columns.stride, :, :: rows.dilation, :: columns.dilation]
     return np.moveaxis(moved, 3, -1)[:, : rows.count * rows.pool, : columns.count * columns.pool]
 

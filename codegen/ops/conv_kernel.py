@@ -106,7 +106,7 @@ def _staggered(conv: IntegerConvolution, stack: int) -> IntegerConvolution | Non
     rows = conv.rows
     apart = rows.stride * rows.pool
     dilation = gcd(rows.dilation, apart) if rows.taps > 1 else apart
-    taps = (rows.span - 1 + (stack - 1) * apart) // dilation + 1
+    taps = (rows.extent - 1 + (stack - 1) * apart) // dilation + 1
     if taps > stack * rows.taps:
         return None
     shares = conv.weights.reshape(stack, -1, *conv.weights.shape[1:])

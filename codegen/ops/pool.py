@@ -13,7 +13,8 @@ from ..matching import Match, Unsupported, matches
 from ..source import Node, Source
 from .broadcasting import activations, memory_order, with_axes
 from .linear import clamp_bounds
-from .pool_arithmetic import Extreme, ExtremeOfChannels, Span, Total, TotalOfChannels, Window
+from .pool_arithmetic import Extreme, ExtremeOfChannels, Total, TotalOfChannels, Window
+from .span import Span
 
 MOST_TAPS = 1 << 23  # their sum fits 40 bits
 _REDUCTIONS = {

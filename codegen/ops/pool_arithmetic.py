@@ -1,7 +1,7 @@
 """The largest, the least, or the scaled sum of a window: all that pools and reductions become."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil, log2
 from typing import ClassVar
 
@@ -11,9 +11,10 @@ from numpy.typing import DTypeLike
 
 from ..encoding import Array, Encoding
 from ..graph import Operand, Operator
-from ..kernel import VECTOR_BYTES, Halo, Kernel, Layout, Reach
+from ..kernel import VECTOR_BYTES, Kernel, Layout, Reach
 from ..program import Arithmetic
 from .rescale import ALL_LOWEST, Rescale, Rescaled, Term, pack
+from .span import Span, reach
 from .walk import Loop, Steps, steps_over, walk
 
 SHARE_BITS = 14
@@ -22,38 +23,14 @@ _FEW_TAPS = 32  # NumPy is quicker to combine this many slices than to reduce a 
 
 
 @dataclass(frozen=True)
-class Span:
-    """A window along one axis. `before` and `after` are the padding that it reads."""
-
-    taps: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-    after: int = 0
-
-    @property
-    def extent(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    def indices(self, size: int) -> Array:
-        """Outputs x taps. An index outside the input is padding."""
-        starts = np.arange(-self.before, size + self.after - self.extent + 1, self.stride)
-        return np.add.outer(starts, np.arange(self.taps) * self.dilation)
-
-
-@dataclass(frozen=True)
 class Window:
-    rows: Span = Span()
-    columns: Span = Span()
+    rows: Span = field(default_factory=Span)
+    columns: Span = field(default_factory=Span)
     channels: int = 1  # or all of them
 
     @property
     def taps(self) -> int:
         return self.rows.taps * self.columns.taps * self.channels
-
-    def reach(self) -> Reach:
-        halo = Halo(self.rows.before, self.rows.after, self.columns.before, self.columns.after)
-        return Reach(self.rows.stride, self.rows.extent, halo)
 
     def reduce(self, operation: np.ufunc, stored: Array, zero: int, dtype: DTypeLike) -> Array:
         if self.channels > 1:
@@ -148,7 +125,7 @@ class WindowChoice(Arithmetic):
         return self.window.reduce(operation, inputs[0], self.zero, inputs[0].dtype)
 
     def reach(self, index: int) -> Reach:
-        return self.window.reach()
+        return reach(self.window.rows, self.window.columns)
 
     def kernel(self, inputs: Sequence[Layout], output: Layout) -> Kernel:
         most = (1 << output.bits - 1) - 1
@@ -182,7 +159,7 @@ class WindowSum(Arithmetic):
         return self.rescale.finish(lanes * multipliers)
 
     def reach(self, index: int) -> Reach:
-        return self.window.reach()
+        return reach(self.window.rows, self.window.columns)
 
     def kernel(self, inputs: Sequence[Layout], output: Layout) -> Kernel:
         (stored,) = inputs
