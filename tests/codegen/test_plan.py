@@ -142,3 +142,20 @@ def test_a_refusal_never_asks_for_more_sram_than_the_chip_has(tmp_path):
     samples = [np.ones((1, 1, 200, 2000), np.float32)]
     with pytest.raises(InputError, match=r"can spare 320, so use a smaller input.*--board"):
         build_model(model, tmp_path, samples, board=NO_PSRAM)
+
+
+@pytest.mark.parametrize(("channels", "is_small"), [(16, True), (128, False)])
+def test_without_a_budget_a_model_stays_within_40_kb_only_if_that_is_cheap(
+    tmp_path, channels, is_small
+):
+    random, net = np.random.default_rng(0), Net()
+    x = net.input(1, channels, 32000 // channels // 20, 20)
+    for _ in range(3):
+        weights = random.normal(size=(channels, channels, 3, 3)) / channels**0.5 / 3
+        x = net.op("Relu", net.op("Conv", x, weights, pads=[1] * 4))
+    model = net.model(net.op("GlobalAveragePool", x))
+    default, given = (
+        build_model(model, tmp_path, sram_kb=kb)[0].manifest.memory for kb in (None, 250)
+    )
+    assert given.sram_bytes > 40 * 1024
+    assert default.sram_bytes <= 40 * 1024 if is_small else default == given

@@ -68,6 +68,16 @@ def test_each_decision_is_that_of_its_whole_window(tmp_path, model, options, tar
     assert (streamed.problem, streamed.decisions) == (None, 41)
 
 
+def test_a_stream_keeps_much_less_than_its_tensors(tmp_path):
+    net = Net()
+    x = net.input(1, 1, 4000)
+    for inputs, stride in ((1, 1), (48, 1), (48, 1), (48, 100)):
+        x = net.op("Relu", conv(net, x, 48, inputs, 3, pads=[1, 1], strides=[stride]))
+    build, samples = build_model(read_out(net, x, 48 * 40), tmp_path, hop=200, sram_kb=40)
+    assert 0 < build.manifest.memory.psram_bytes < 4000 * 48  # one of its three long tensors
+    assert verify(build, samples, count=1).passed
+
+
 def test_verify_times_the_stream_and_catches_a_fault_in_it_alone(tmp_path):
     build, samples = build_model(spectral(), tmp_path, hop=48)
     report = verify(build, samples, count=2)
