@@ -7,7 +7,7 @@ from scipy import signal
 
 from liteemg.common.conditioning import Filter
 from liteemg.common.errors import InputError
-from liteemg.trainer.cache import load_signals
+from liteemg.trainer.cache import load_signals, source_shape
 from liteemg.trainer.corpus import Dataset, Split, load_corpus
 from liteemg.trainer.recording import Trial, number_repetitions
 from liteemg.trainer.splits import labelled, split_trials
@@ -86,6 +86,24 @@ def test_the_cache_follows_the_files(tmp_path):
         load_signals(dataset, 100.0)
 
 
+def test_a_cached_corpus_is_not_read_again_and_a_broken_off_cache_is(tmp_path, monkeypatch):
+    dataset, recordings = write_corpus(tmp_path), Dataset.recordings
+
+    def interrupted(self):
+        yield next(recordings(self))
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Dataset, "recordings", interrupted)
+        load_signals(dataset, 100.0)
+    for _ in range(2):
+        assert (source_shape(dataset), len(load_signals(dataset, 100.0).samples)) == (
+            (100, 5),
+            1600,
+        )
+        monkeypatch.setattr(Dataset, "recordings", None)
+
+
 def test_a_copied_file_cannot_be_on_both_sides(tmp_path):
     dataset = write_corpus(tmp_path)
     (tmp_path / "s02/day1.npz").write_bytes((tmp_path / "s01/day1.npz").read_bytes())
@@ -147,6 +165,13 @@ def test_the_filter_is_causal_and_passes_only_emg(source, rate):
     hertz, power = signal.periodogram(filtered[rate:, 0], rate, scaling="spectrum")
     assert hertz[power.argmax()] == pytest.approx(70)
     assert power.max() == pytest.approx(0.5, rel=0.02) and power.sum() - power.max() < 1e-4
+
+
+def test_a_long_recording_is_filtered_alike_a_channel_at_a_time(monkeypatch):
+    design, raw = Filter.design(1920, 250, 20), np.random.default_rng(0).normal(9, 1, (999, 3))
+    together = design.apply(raw)
+    monkeypatch.setattr("liteemg.common.conditioning.LARGEST_BLOCK", 100)
+    np.testing.assert_array_equal(design.apply(raw), together)
 
 
 def test_an_envelope_keeps_its_level():

@@ -104,6 +104,40 @@ def test_no_cycle_spans_two_people(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("column", "rows", "name"),
+    [
+        ("subject", [2000], "Anne"),
+        ("subject", [0], "Bo"),
+        ("subject", [8999], "Bo"),
+        ("subject", range(2000, 3500), "Anne"),
+        ("mode", [2000], "stair"),
+    ],
+)
+def test_a_mistyped_subject_or_mode_is_refused_with_its_line(tmp_path, column, rows, name):
+    walks = table(subject="Ann", mode="ramp")
+    walks.loc[rows, column] = name
+    walks.to_csv(tmp_path / "walk.csv", index=False)
+    with pytest.raises(InputError, match=f"line {rows[0] + 2}, column '{column}'.*mistyped"):
+        read_cycles(tmp_path / "walk.csv", Columns(rate=1000))
+
+
+def test_one_person_has_one_spelling(tmp_path):
+    for subject in "AB06", "ab 6":
+        table().to_csv(tmp_path / f"{subject}.csv", index=False)
+    with pytest.raises(InputError, match="seem to be one"):
+        read_cycles(tmp_path / "{subject}.csv", Columns(rate=1000))
+
+
+def test_a_change_of_mode_cuts_a_walk_with_a_note_and_another_label_does_not(tmp_path):
+    marks = np.where(np.arange(9000) < 2000, "ramp", "stair")
+    for column, count in ("label", 4), ("mode", 3):
+        table(subject="Ann", **{column: marks}).to_csv(tmp_path / "walk.csv", index=False)
+        cycles, notes = read_cycles(tmp_path / "walk.csv", Columns(rate=1000))
+        assert_is_the_walk(cycles, count)
+        assert any("mode changes" in note for note in notes) == (column == "mode")
+
+
+@pytest.mark.parametrize(
     ("changes", "columns", "message"),
     [
         ({"EMG soleus": 3.0}, {}, "flat emg soleus"),

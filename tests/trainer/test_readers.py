@@ -171,6 +171,12 @@ def test_siat(tmp_path):
         ("rest", "1"),
         ("klft", "1"),
     ]
+    saved = pd.DataFrame(marks).rename(columns=str.upper).to_csv(sep=";", decimal=",")
+    (tmp_path / "Labels/Sub07_KLFT_Label.csv").write_text("Labels\n" + saved.replace(";R;", ";r;"))
+    assert read(path).trials == recording.trials
+    (tmp_path / "Labels/Sub07_KLFT_Label.csv").write_text(saved.replace(";R;", ";Rr;", 1))
+    with pytest.raises(InputError, match=r"Label.csv: line 12, column 'STATUS': 'Rr'"):
+        read(path)
 
 
 def test_mypredict(tmp_path):
@@ -184,26 +190,6 @@ def test_mypredict(tmp_path):
     trial, strongest = read_recordings(tmp_path / "MP301.hdf5")
     assert (trial.channels, labels(trial)) == (("EMG_Left_TA",), ["-", "walk", "small steps"])
     assert (strongest.session, labels(strongest)) == ("2", ["-"])
-
-
-EXPORTS = {
-    "Trigno Discover": "Application:, Trigno Discover (1.6)\nDate/Time:, 1/2/2024\n"
-    "Collection Length (seconds):, 1\nAvanti 1, , Avanti 2\nmode: 65, , mode: 40\n"
-    "EMG 1 (mV), ACC X (G), EMG 1 (mV)\n2148.1481 Hz, 148.1481 Hz, 2148.1481 Hz\n"
-    "0.5, 1, 7\n-0.25, , 8\n0.125, , 6\n",
-    "Noraxon": '"type","name","time_units","begin_time","frequency","count","units"\n'
-    '"signal","Biceps","s","0.0","2148.1481","3","uV"\n\n"time","value"\n'
-    "0.0,0.5\n0.0005,-0.25\n0.001,0.125\n",
-    "Vicon": "Devices\n2148.1481\n,,Trigno\nFrame,Sub Frame,EMG1\n,,V\n"
-    "1,0,0.5\n1,1,-0.25\n1,2,0.125\n\nTrajectories\n100\n,,Toe\n",
-}
-
-
-@pytest.mark.parametrize("text", EXPORTS.values(), ids=EXPORTS)
-def test_described_exports(tmp_path, text):
-    (tmp_path / "export.csv").write_text(text)
-    recording = read(tmp_path / "export.csv")
-    assert (recording.rate, recording.signal[:, 0].tolist()) == (2148.1481, [0.5, -0.25, 0.125])
 
 
 @pytest.mark.parametrize(

@@ -41,12 +41,21 @@ SAVED = {
     "trailing separator": each_line(lambda line: line + ","),
     "upper case": CLEAN.upper(),
     "mixed label spelling": CLEAN.replace("fist", "Fist ", 3),
+    "wrapped heading": CLEAN.replace("time", '"time\n(s)"'),
+    "a stray quote in the title": '"Left arm\n' + CLEAN,
+    "quoted labels": CLEAN.replace("rest", '"rest"'),
     "commented header": "# " + CLEAN,
     "row numbers": ",time"
     + "".join(f"{s}\n{n}," for n, s in enumerate(CLEAN[4:].split("\n")[:-1]))[:-3],
 }
 
 
+@pytest.fixture(params=[60, 2**21], ids=["many blocks", "one block"])
+def _blocks(request, monkeypatch):
+    monkeypatch.setattr("liteemg.trainer.readers.text.BLOCK_CHARACTERS", request.param)
+
+
+@pytest.mark.usefixtures("_blocks")
 @pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
 def test_saved_forms_read_alike(tmp_path, text):
     recording = read(tmp_path, text)
@@ -67,6 +76,7 @@ def test_channels_by_name_pattern_and_position(tmp_path):
     assert read(tmp_path, CLEAN, channels="2-3").channels == ("flexor", "extensor")
 
 
+@pytest.mark.usefixtures("_blocks")
 @pytest.mark.parametrize(
     ("row", "message"),
     [
@@ -77,6 +87,7 @@ def test_channels_by_name_pattern_and_position(tmp_path):
         ("0.1,1,2-2,3,rest", "line 9, column 'extensor': '2-2'"),
         ("0.1,1,1e99,3,rest", "line 9, column 'extensor'"),
         ("0.1,1,2,3,", "line 9, column 'label'"),
+        ("0.1,1,2\0\0,3,rest", "line 9 is not UTF-8"),
         ('0.1,1,2,3,"rest', "line 9 has an open quote"),
     ],
 )
@@ -98,6 +109,9 @@ def test_a_bad_row_is_reported_with_its_file_and_line(tmp_path, row, message):
         ("7,2\n" + "\n".join(ROWS), {}, "line 1 has 2 cells"),
         ("a;b\n" + "1,234;987\n987;12\n" * 9, {}, "thousands or decimals"),
         ("a;b\n" + "1.234;987\n987;12\n" * 9, {}, "thousands or decimals"),
+        ("a,b\nn/a,n/a\n" + "4,2\n" * 9, {}, "line 2, column 'a'"),
+        ("t,a,b\n0,,\n1,,\n" + "2,4,2\n" * 9, {}, "line 2, column 'a'"),
+        (CLEAN.replace("fist", "fsit", 1), {}, "line 27: 'fsit' looks like a mistyped 'fist'"),
         ("a,b\n#DIV/0!,7\n" + "4,2\n" * 9, {}, "line 2, column 'a': '#DIV/0!'"),
         ("a,b,c\n(5),(6),7\n" + "4,2,3\n" * 9, {}, "line 2, column 'a'"),
         ("emg\n" + "0,5\n1,25\n" * 9, {}, "commas are decimal"),
@@ -108,3 +122,65 @@ def test_a_bad_row_is_reported_with_its_file_and_line(tmp_path, row, message):
 def test_what_is_ambiguous_is_refused(tmp_path, text, choices, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text, **choices)
+
+
+def test_a_label_that_lasts_an_instant_is_pointed_out(tmp_path):
+    (note,) = read(tmp_path, CLEAN.replace("fist", "7", 1), channels="2-4").notes
+    assert "line 27" in note and "mistyped" in note
+
+
+def column_of(cells, separator, beside="7"):
+    quote = '"' * (separator == ",")
+    rows = [("other", "emg"), *((beside, cell) for cell in cells.split("/") * 4)]
+    return "".join(separator.join(quote + cell + quote for cell in row) + "\n" for row in rows)
+
+
+@pytest.mark.usefixtures("_blocks")
+@pytest.mark.parametrize(
+    ("cells", "separator", "beside", "values"),
+    [
+        ("1.652/0.648", ";", "7", [1.652, 0.648]),
+        ("1,652/1,64", "\t", "7", [1.652, 1.64]),
+        ("1.652/1.648", "\t", "0.001", [1.652, 1.648]),
+        ("1,652/2", ",", "0,001", [1.652, 2]),
+        ("1,652/1,648.5", ",", "7", [1652, 1648.5]),
+        ("1.652/-1.648,5", ";", "7", [1652, -1648.5]),
+        ("1.652/1.648.000", ";", "7", [1652, 1648000]),
+        ("1 652/1\u202f648,5", ";", "7", [1652, 1648.5]),
+        ("1'652/987", ";", "7", [1652, 987]),
+        ("0,5/0,25", "\t", "0.001", [0.5, 0.25]),
+    ],
+)
+def test_marks_that_the_file_explains(tmp_path, cells, separator, beside, values):
+    recording = read(tmp_path, column_of(cells, separator, beside), channels="emg")
+    assert recording.signal[:, 0].tolist() == pytest.approx(values * 4)
+    assert not recording.notes
+
+
+@pytest.mark.usefixtures("_blocks")
+@pytest.mark.parametrize(
+    ("cells", "separator", "beside", "refused"),
+    [
+        ("1,652/32,648", ",", "7", True),
+        ("1,652/32,648", "\t", "7", True),
+        ("1,652/32,648", ";", "0.001", True),
+        ("1.652/32.648", ";", "7", True),
+        ("1.652/32.648", "\t", "0,001", True),
+        ("987/32.648", "\t", "7", True),
+        ("1.652/32.648", ",", "7", False),
+        ("1.652/32.648", "\t", "7", False),
+        ("1,652/32,648", ";", "7", False),
+    ],
+)
+def test_marks_in_doubt_are_named_and_the_user_decides(tmp_path, cells, separator, beside, refused):
+    text = column_of(cells, separator, beside)
+    if refused:
+        with pytest.raises(InputError, match=r"line \d, column 'emg'.*thousands.*--decimal"):
+            read(tmp_path, text)
+    else:
+        recording = read(tmp_path, text, channels="emg")
+        assert recording.signal[1, 0] == np.float32(32.648) and "thousands" in recording.notes[0]
+    for decimal, mark in {"point": ".", "comma": ","}.items():
+        recording = read(tmp_path, text, channels="emg", decimal=decimal)
+        assert recording.signal[1, 0] == np.float32(32.648 if mark in cells else 32648)
+        assert not recording.notes
