@@ -149,7 +149,7 @@ def test_without_a_budget_a_model_stays_within_40_kb_only_if_that_is_cheap(
     tmp_path, channels, is_small
 ):
     random, net = np.random.default_rng(0), Net()
-    x = net.input(1, channels, 32000 // channels // 20, 20)
+    x = net.input(1, channels, 20000 // channels // 20, 20)
     for _ in range(3):
         weights = random.normal(size=(channels, channels, 3, 3)) / channels**0.5 / 3
         x = net.op("Relu", net.op("Conv", x, weights, pads=[1] * 4))
