@@ -20,7 +20,6 @@ def boards(
 ) -> None:
     """List the attached boards, without disturbing them."""
     from liteemg.hil.boards import attached_boards
-    from liteemg.hil.report import printable
 
     from .tables import print_table
 
@@ -36,7 +35,7 @@ def boards(
             for b in attached_boards()
         ]
     if rows:
-        print_table(headings, [[*map(printable, row)] for row in rows])
+        print_table(headings, rows)
     else:
         print("No device is advertising." if ble else "No USB serial port is attached.")
 

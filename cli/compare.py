@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from liteemg.common.wording import short_name
+
+from .tables import print_table
 from .verify import BuildFolder, Count, Html, Inputs, Json
 
 if TYPE_CHECKING:
@@ -57,9 +60,7 @@ def compare(
 
 
 def _print_layers(comparison: "Comparison") -> None:
-    from liteemg.hil.summary import decibels, percent, short_name
-
-    from .tables import print_table
+    from liteemg.hil.summary import decibels, percent
 
     if not (study := comparison.by_layer):
         return
@@ -83,9 +84,7 @@ def _print_layers(comparison: "Comparison") -> None:
 
 
 def _print_scores(comparison: "Comparison") -> None:
-    from liteemg.hil.summary import percent, score_rows, short_name
-
-    from .tables import print_table
+    from liteemg.hil.summary import percent, score_rows
 
     if found := comparison.classification:
         recalls = zip(

@@ -8,6 +8,9 @@ import typer
 
 from liteemg.codegen.options import Options
 from liteemg.codegen.scenarios import Setup, scenario_named
+from liteemg.common.wording import short_name
+
+from .tables import kilobytes, print_table
 
 if TYPE_CHECKING:
     from liteemg.codegen.build import Build
@@ -107,8 +110,6 @@ def _print_project(folder: Path) -> None:
 
 
 def _print_deployment(deployment: "Deployment", options: Options) -> None:
-    from .tables import kilobytes
-
     for build in deployment.builds:
         _print_layers(build)
         print()
@@ -131,12 +132,10 @@ def _print_deployment(deployment: "Deployment", options: Options) -> None:
 
 
 def _print_layers(build: "Build") -> None:
-    from .tables import kilobytes, print_table
-
     manifest = build.manifest
     rows = [
         (
-            layer.name,
+            short_name(layer.name),
             "x".join(map(str, plan.layout.shape)) + f" {plan.layout.c_type.removesuffix('_t')}",
             plan.kernel,
             f"{plan.macs:,}" if plan.macs else "",

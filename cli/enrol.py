@@ -55,7 +55,7 @@ def enrol(
     for name, share in result.scores.items():
         print(f"{name.replace('_', ', ')}: {share:.1%}")
     for check in result.checks:
-        print(f"{'ok' if check.passed else 'FAILED':<7}{check.name}: {check.detail}")
+        print(check)
     for note in result.notes:
         print(f"{'note':<7}{note}")
     raise typer.Exit(0 if result.passed else 1)

@@ -126,7 +126,7 @@ def record(
 ) -> None:
     """Cue gestures, and save the sensor's samples with labels for `liteemg train`."""
     from liteemg.codegen.deployment import load_deployment
-    from liteemg.hil.report import printable
+    from liteemg.common.wording import printable
     from liteemg.hil.serve import Cue, plan_cues, record
 
     def show(cue: Cue) -> None:

@@ -2,27 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 
+from liteemg.common.wording import printable
+
 
 def kilobytes(count: int) -> str:
     return f"{count / 1024:,.1f}" if count else "0"
 
 
-def _short(name: str) -> str:
-    """Cut the middle out of a long name, leaving a pattern that --wide accepts."""
-    return name if len(name) <= 44 else f"{name[:27]}*{name[-16:]}"
-
-
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """A heading that starts with ">" marks a column that is aligned to the right."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    from rich.cells import cell_len  # rich's own tables take seconds for an unrolled model
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading.lstrip(">"), justify="right" if heading[:1] == ">" else "left")
-    for row in rows:
-        table.add_row(*map(Text, (_short(row[0]), *row[1:])))
-    # Wide enough that no cell is ever cut.
-    Console(width=1000).print(table)
+    lines = [[each.lstrip(">") for each in headings], *(list(map(printable, row)) for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+
+    def padded(cell: str, heading: str, width: int) -> str:
+        space = " " * (width - cell_len(cell))
+        return space + cell if heading.startswith(">") else cell + space
+
+    print("\n".join("   ".join(map(padded, line, headings, widths)).rstrip() for line in lines))

@@ -9,9 +9,11 @@ import typer
 from typer import Argument, Option
 
 from liteemg.common.errors import TargetError
+from liteemg.common.wording import short_name
 from liteemg.hil.limits import Limits
 
 from .data import needing_train_extra
+from .tables import print_table
 
 if TYPE_CHECKING:
     from liteemg.hil.report import Report
@@ -144,10 +146,6 @@ def _present(target: str, outcome: "Report | BareReport | TargetError", *files: 
 
 
 def _print_layers(report: "Report") -> None:
-    from liteemg.hil.summary import short_name
-
-    from .tables import print_table
-
     kinds = ("issue", "interlock", "branch", "memory") if report.timing == "simulated" else ()
     rows = [
         (

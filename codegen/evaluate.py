@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper
 
 from liteemg.common.errors import InputError
 
 from .encoding import Array
+from .float_model import open_session
 
 VENDOR = "com.microsoft"  # the domain of onnxruntime's own operators
 
@@ -37,15 +37,8 @@ def evaluate(node: onnx.NodeProto, opset: int, inputs: Mapping[str, Array]) -> d
         [helper.make_empty_tensor_value_info(name) for name in names],
         [onnx.numpy_helper.from_array(inputs[name], name) for name in inputs.keys() - feeds],
     )
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
     try:
-        model = bare_model(graph, opset).SerializeToString()
-        session = onnxruntime.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
+        session = open_session(bare_model(graph, opset).SerializeToString())
         return dict(zip(names, session.run(None, feeds), strict=True))
     except Exception as error:  # its exceptions share no base class
         reason = " ".join(str(error).split())[-300:]

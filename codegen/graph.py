@@ -32,7 +32,7 @@ class Value:
     def arrange(self, samples: Array) -> Array:
         """Turn samples of the ONNX value, on a first axis, into samples of this one."""
         arranged = samples.reshape(len(samples), -1).take(self.positions, axis=1)
-        return np.where(self.positions == ZERO, 0, arranged)
+        return np.where(self.positions == ZERO, 0, arranged) if ZERO in self.positions else arranged
 
 
 @dataclass(frozen=True)

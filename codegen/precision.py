@@ -49,7 +49,11 @@ def choose_weight_bits(graph: Graph, options: Options) -> int:
 
 
 def propose_encodings(
-    graph: Graph, observed: Mapping[Value, Observed], options: Options, tolerance: float = 1.0
+    graph: Graph,
+    observed: Mapping[Value, Observed],
+    options: Options,
+    weight_bits: int,
+    tolerance: float = 1.0,
 ) -> dict[Value, Encoding]:
     """An encoding for each value that is given one or was calibrated. Its producer may alter it.
 
@@ -89,7 +93,7 @@ def propose_encodings(
             worth[index] = noise / root.shape.size**0.5 / family.widening_cycles
 
     spare = SPARE_TIME * sum(family.widening_cycles for family in families)
-    if choose_weight_bits(graph, options) < 8:
+    if weight_bits < 8:
         spare = 0  # flash is short, and a wide input doubles a layer's weights
     for family in (free[index] for index in sorted(worth, key=worth.__getitem__, reverse=True)):
         if family.widening_cycles <= spare:

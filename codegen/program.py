@@ -79,6 +79,14 @@ class Program:
     def encoding(self, port: Port) -> Encoding:
         return self.tensors[port.tensor].encoding
 
+    def constants(self, count: int) -> dict[int, Array]:
+        """The constant tensors, as so many samples."""
+        return {
+            index: np.broadcast_to(tensor.constant, (count, *tensor.constant.shape))
+            for index, tensor in enumerate(self.tensors)
+            if tensor.constant is not None
+        }
+
     def trace(
         self, inputs: Sequence[Array], instead: Mapping[int, Array] | None = None
     ) -> Iterator[tuple[Layer, Array]]:
@@ -88,11 +96,7 @@ class Program:
         """
         count = len(inputs[0])
         last_reader = {index: layer for layer in self.layers for index in layer.inputs}
-        values = {
-            index: np.broadcast_to(tensor.constant, (count, *tensor.constant.shape))
-            for index, tensor in enumerate(self.tensors)
-            if tensor.constant is not None
-        }
+        values = self.constants(count)
         for port, stored in zip(self.inputs, inputs, strict=True):
             values[port.tensor] = stored.reshape(count, 1, 1, -1)
         for layer in self.layers:

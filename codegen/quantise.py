@@ -5,6 +5,7 @@ can make up for their errors.
 """
 
 from collections.abc import Hashable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -34,11 +35,12 @@ def quantise(
     weight_bits = choose_weight_bits(graph, options)
     for operator in graph.operators:
         operator.use_weight_bits(weight_bits)
-    best = first = _Attempt(graph, observed, propose_encodings(graph, observed, options))
+    propose = partial(propose_encodings, graph, observed, options, weight_bits)
+    best = first = _Attempt(graph, observed, propose())
     for tolerance in STRICTER_TOLERANCES:
         if best.output_db >= GOOD_ENOUGH_DB:
             break
-        proposed = propose_encodings(graph, observed, options, tolerance)
+        proposed = propose(tolerance)
         if 0 < widening_cycles(graph, first.proposed, proposed) <= MOST_WIDENING_CYCLES:
             wider = _Attempt(graph, observed, proposed)
             best = wider if wider.output_db > best.output_db + WORTH_WIDENING_DB else best

@@ -7,9 +7,9 @@ from textwrap import shorten
 from typing import Any, Literal
 
 import numpy as np
+import scipy  # which loads `signal`, in a second, only when it is used
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
-from scipy import signal
 
 from .errors import InputError
 
@@ -50,9 +50,11 @@ class Filter(Frozen):
         taps, sections = [1.0], []
         if up != down:  # the kernel of scipy's resample_poly
             longer = max(up, down)
-            taps = up * signal.firwin(20 * longer + 1, 1 / longer, window=("kaiser", 5.0))
+            taps = up * scipy.signal.firwin(20 * longer + 1, 1 / longer, window=("kaiser", 5.0))
         if high_pass:
-            sections = signal.butter(HIGH_PASS_ORDER, high_pass, "high", fs=rate, output="sos")
+            sections = scipy.signal.butter(
+                HIGH_PASS_ORDER, high_pass, "high", fs=rate, output="sos"
+            )
         return cls(
             source_rate=source_rate,
             rate=rate,
@@ -78,9 +80,10 @@ class Filter(Frozen):
         if self.sections:
             x -= x[0]  # or an electrode's offset would ring through the first window
         if self.up != self.down:
-            x = signal.upfirdn(self.taps, x, self.up, self.down, axis=0)[: self.position(len(x))]
+            x = scipy.signal.upfirdn(self.taps, x, self.up, self.down, axis=0)
+            x = x[: self.position(len(raw))]
         if self.sections:
-            x = signal.sosfilt(np.array(self.sections), x, axis=0)
+            x = scipy.signal.sosfilt(np.array(self.sections), x, axis=0)
         return x.astype(np.float32)
 
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from liteemg.codegen.build import Manifest
+from liteemg.common.wording import counted
 
 from . import metrics
 from .evaluation import Evaluation, Outputs
 from .limits import DEFAULT_MIN_AGREEMENT, FEWEST_DECISIONS, Limits
-from .report import Check, counted
+from .report import Check
 from .streamed import Streamed
 from .trials import Trials
 

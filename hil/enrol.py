@@ -19,11 +19,12 @@ from liteemg.codegen.scenarios import LEAST_SIMILARITY
 from liteemg.codegen.storage import is_deployment, load_build
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
+from liteemg.common.wording import counted
 
 from .device import connect
 from .evaluation import Progress, evaluate, no_progress, open_case, quantise_inputs
 from .harness import most_gestures
-from .report import Check, counted, document
+from .report import Check, document
 from .targets import Target, prepare_target
 from .wearer import FLASH_MARK, REJECTED, Found, Wearer, nearest, read_flash
 

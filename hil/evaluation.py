@@ -1,10 +1,8 @@
 """Run a build's float model and its integer reference over many samples, on the host."""
 
-import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -22,11 +20,13 @@ from liteemg.codegen.program import Program
 from liteemg.codegen.samples import Samples, load_samples
 from liteemg.codegen.storage import load_build
 from liteemg.common.errors import InputError
+from liteemg.common.parallel import core_count, in_parallel
 
 Progress: TypeAlias = Callable[[str, int, int], None]  # what is being done, how far, out of what
 Result = TypeVar("Result")
 
 _BATCH_ELEMENTS = 500_000  # of the largest tensor
+_BATCH_TOTAL_ELEMENTS = 8_000_000  # of all the tensors, which the study of the layers holds at once
 _TIMED_CALLS = 5
 
 
@@ -72,9 +72,8 @@ class FloatReference:
         ]
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        feeds = (file_values(real, *kind) for real, kind in zip(inputs, self._inputs, strict=True))
-        runs = map(self._model.run, zip(*feeds, strict=True))
-        return [np.stack(values) for values in zip(*runs, strict=True)]
+        feeds = [file_values(real, *kind) for real, kind in zip(inputs, self._inputs, strict=True)]
+        return self._model.run_batch(feeds)
 
 
 @dataclass(frozen=True)
@@ -142,19 +141,15 @@ def in_batches(
     progress: Progress,
 ) -> list[Result]:
     """Apply a function to batches that fit the caches, one on each of the host's cores."""
-    workers = os.cpu_count() or 1
-    largest = max(tensor.shape.size for tensor in program.tensors)
-    size = max(min(_BATCH_ELEMENTS // largest, -(-len(samples) // workers)), 1)
+    sizes = [tensor.shape.size for tensor in program.tensors]
+    fitting = min(_BATCH_ELEMENTS // max(sizes), _BATCH_TOTAL_ELEMENTS // sum(sizes))
+    size = max(min(fitting, -(-len(samples) // core_count())), 1)
     batches = [pick(samples, slice(at, at + size)) for at in range(0, len(samples), size)]
     results = []
-    pool = ThreadPoolExecutor(workers)
-    try:
-        with threadpool_limits(1):
-            for result in pool.map(function, batches):
-                results.append(result)
-                progress(activity, min(len(results) * size, len(samples)), len(samples))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with threadpool_limits(1):
+        for result in in_parallel(function, batches):
+            results.append(result)
+            progress(activity, min(len(results) * size, len(samples)), len(samples))
     return results
 
 

@@ -89,7 +89,8 @@ def qdq_model(build: Build) -> onnx.ModelProto:
 
     for name, tensor in holders.items():
         encoding, value = twin.encoding(tensor), twin.values[tensor]
-        scales = scatter(value, encoding.scale, np.full(source.shapes[name], encoding.scale.max()))
+        largest = np.full((1, *source.shapes[name]), encoding.scale.max())
+        scales = scatter(value, encoding.scale, largest)[0, ...]
         writer.round(as_written.get(name, name), scales, encoding)
         writer.nodes[-1].output[0] = as_read.get(name, name)
 
@@ -194,7 +195,7 @@ def _convolve(
         size + sweep.before + sweep.after for size, sweep in zip(shape[2:], sweeps, strict=True)
     ]
     if ends != [
-        (n - sweep.span) // sweep.stride + 1 for n, sweep in zip(padded, sweeps, strict=True)
+        (n - sweep.extent) // sweep.stride + 1 for n, sweep in zip(padded, sweeps, strict=True)
     ]:
         image = writer.add("Slice", image, [0, 0], ends, [2, 3])
     if (operator.low, operator.high) == (0, inf):

@@ -1,11 +1,8 @@
 """Join a build's sources, the run-time and a port into one program."""
 
-import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -13,10 +10,11 @@ from pathlib import Path
 from liteemg.codegen.build import Build, Manifest
 from liteemg.codegen.kernel import VECTOR_BYTES, round_up
 from liteemg.codegen.render import render
-from liteemg.common.errors import InputError, TargetError
+from liteemg.common.errors import InputError
+from liteemg.common.parallel import in_parallel
 
 from .xtensa.memory_map import memory_map
-from .xtensa.toolchain import build_elf, build_or_blame
+from .xtensa.toolchain import build_elf, build_or_blame, host_compiler, run_tool
 
 FIRMWARE = Path(str(files("liteemg.firmware")))
 RUNTIME = FIRMWARE / "runtime"
@@ -32,7 +30,6 @@ _STRICT_FLAGS = (
     *("-O1", "-Wall", "-Wextra", "-Werror"),
     *("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"),
 )
-_MOST_MESSAGE_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -94,19 +91,14 @@ def build_for_host(build: Build, folder: Path, sanitise: bool = False) -> Path:
 def compile_for_host(
     sources: list[Path], folder: Path, include_dirs: list[Path], sanitise: bool
 ) -> Path:
-    compiler = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
-    if compiler is None:
-        raise TargetError("no C compiler for the host; install gcc or clang")
-    folder = folder.absolute()
+    compiler, folder = host_compiler(), folder.absolute()
     command = [compiler, *_HOST_FLAGS, *(_STRICT_FLAGS if sanitise else ["-O3"])]
 
     def call(purpose: str, *arguments: str | Path) -> None:
-        result = subprocess.run([*command, *arguments], cwd=folder, capture_output=True)
-        if result.returncode != 0:
-            lines = result.stderr.decode(errors="replace").splitlines()[:_MOST_MESSAGE_LINES]
-            raise InputError("\n".join([f"could not {purpose} for the host:", *lines]))
+        run_tool([*command, *arguments], f"{purpose} for the host", folder=folder)
 
-    def compile_one(index: int, source: Path) -> str:
+    def compile_one(numbered: tuple[int, Path]) -> str:
+        index, source = numbered
         includes = [f"-I{each.absolute()}" for each in include_dirs]
         if source.suffix == ".S":  # where .incbin finds the weights
             includes = ["-Xassembler", f"-I{source.parent}"]
@@ -114,8 +106,7 @@ def compile_for_host(
         return f"{index}.o"
 
     def build(units: Sequence[Path], program: Path) -> None:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(compile_one, range(len(units)), map(Path.absolute, units)))
+        objects = in_parallel(compile_one, enumerate(map(Path.absolute, units)))
         call("link", *objects, "-lm", "-o", program)
 
     executable = folder / ("harness.exe" if sys.platform == "win32" else "harness")

@@ -1,5 +1,6 @@
 """Where the bits go: each tensor against float, and what each layer costs on its own."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -20,6 +21,7 @@ Drifts: TypeAlias = dict[int, Array]  # by tensor, the mean error of each channe
 
 _WORK_FOR_STATISTICS = 40_000_000_000
 _WORK_FOR_ISOLATION = 100_000_000_000
+_LEAST_WORK_OF_A_LAYER = 250_000  # however small it is, onnxruntime takes microseconds to start it
 _LEAST_SAMPLES, _MOST_TRACED, _MOST_ISOLATED = 4, 1000, 64
 
 
@@ -65,14 +67,15 @@ def layer_errors(
 ) -> LayerErrors:
     """Measure on evenly spaced samples: as many as take a few seconds. `output` is the first."""
     twin, manifest = Twin.of(build), build.manifest
-    probe, cost = Probe(twin), work(manifest)
+    probe, groups = Probe(twin), _groups(twin)
+    cost = max(work(manifest), _LEAST_WORK_OF_A_LAYER * len(twin.values))
 
     def spaced(affordable: int, most: int) -> Samples:
         count = min(max(affordable, _LEAST_SAMPLES), most, len(samples))
         return pick(samples, np.linspace(0, len(samples) - 1, count).round().astype(int))
 
     traced = spaced(_WORK_FOR_STATISTICS // cost, _MOST_TRACED)
-    isolated = spaced(_WORK_FOR_ISOLATION // (cost * len(twin.values)), _MOST_ISOLATED)
+    isolated = spaced(_WORK_FOR_ISOLATION // (cost * len(groups)), _MOST_ISOLATED)
 
     def statistics(batch: Samples) -> list[Array]:
         return [_sums(a, b, twin.encoding(t)) for t, a, b in _pairs(twin, probe, batch)]
@@ -86,8 +89,7 @@ def layer_errors(
     }
 
     def isolation(batch: Samples) -> Array:
-        each = zip(*batch.inputs, strict=True)
-        return np.asarray(sum(_isolate(twin, probe, sample, drifts, output) for sample in each))
+        return _isolate(twin, probe, batch.inputs, drifts, groups, output)
 
     alone = np.sum(in_batches(twin.program, isolated, isolation, "layers alone", progress), axis=0)
     total_noise = alone[:, 1].sum() or 1.0
@@ -111,15 +113,24 @@ def layer_errors(
     return LayerErrors(layers, len(traced), len(isolated), _picture(twin, probe, middle, layers))
 
 
+def _groups(twin: Twin) -> list[list[int]]:
+    """Tensors that are judged together: each alone, but for the steps of a recurrent layer."""
+    groups = defaultdict(list)
+    for layer, operator in zip(twin.program.layers, twin.graph.operators, strict=True):
+        if not operator.keeps_encoding:  # or it has no error of its own
+            groups[operator.output.role or layer.output].append(layer.output)
+    return [*([port.tensor] for port in twin.program.inputs), *groups.values()]
+
+
 def _pairs(twin: Twin, probe: Probe, batch: Samples) -> Iterator[tuple[int, Array, Array]]:
     """Each tensor, as the float model and as the integer program compute it."""
     program = twin.program
-    runs = [probe.run(sample)[0] for sample in zip(*batch.inputs, strict=True)]
+    exact = probe.values(batch.inputs)
     stored = quantise_inputs(program, batch.inputs)
 
     def pair(tensor: int, integers: Array) -> tuple[int, Array, Array]:
         value, encoding = twin.values[tensor], twin.encoding(tensor)
-        real = value.arrange(np.stack([run[value.name] for run in runs]))
+        real = value.arrange(exact[value.name])
         if value.given and encoding.bits != FLOAT_BITS:  # the file's own range may be its ReLU
             real = np.clip(real, *value.given.real_range)
         return tensor, real, encoding.dequantise(integers.reshape(real.shape))
@@ -143,7 +154,7 @@ def _sums(real: Array, integer: Array, encoding: Encoding) -> Array:
 
 
 def _own_errors(
-    twin: Twin, probe: Probe, sample: Sequence[Array], exact: dict[str, Array], drifts: Drifts
+    twin: Twin, probe: Probe, inputs: Sequence[Array], exact: dict[str, Array], drifts: Drifts
 ) -> Iterator[tuple[int, Array]]:
     """The error that each layer adds to its tensor: its weights, arithmetic and rounding.
 
@@ -151,20 +162,19 @@ def _own_errors(
     nothing of the layers before it. A convolution's bias cancels the mean error of those layers,
     which is no fault of its own, so its float form is given inputs with the same correction.
     """
-    tensors = enumerate(twin.program.tensors)
-    stored = {index: each.constant[None] for index, each in tensors if each.constant is not None}
+    stored = twin.program.constants(len(inputs[0]))
     rounded, corrected = dict(exact), dict(exact)
     for tensor, value in reversed(twin.values.items()):
         encoding, name = twin.encoding(tensor), value.name
-        stored[tensor] = encoding.quantise(value.arrange(exact[name][None]))
-        real = encoding.dequantise(stored[tensor][0])
+        stored[tensor] = encoding.quantise(value.arrange(exact[name]))
+        real = encoding.dequantise(stored[tensor])
         rounded[name] = scatter(value, real, rounded[name])
         corrected[name] = scatter(value, real - drifts[tensor], corrected[name])
-    from_rounded, from_corrected = (probe.run(sample, each)[0] for each in (rounded, corrected))
+    from_rounded, from_corrected = (probe.values(inputs, each) for each in (rounded, corrected))
 
     def error(tensor: int, integers: Array, in_float: dict[str, Array]) -> tuple[int, Array]:
         value = twin.values[tensor]
-        real = value.arrange(in_float[value.name][None])
+        real = value.arrange(in_float[value.name])
         return tensor, twin.encoding(tensor).dequantise(integers) - real
 
     for port in twin.program.inputs:
@@ -179,23 +189,33 @@ def _own_errors(
 
 
 def _isolate(
-    twin: Twin, probe: Probe, sample: Sequence[Array], drifts: Drifts, output: Outputs
+    twin: Twin,
+    probe: Probe,
+    inputs: Sequence[Array],
+    drifts: Drifts,
+    groups: list[list[int]],
+    output: Outputs,
 ) -> Array:
-    """For each tensor: the output's power, noise and flips, with only that layer's own error."""
-    exact, exact_outputs = probe.run(sample)
+    """For each tensor: the output's power, noise and flips, with only that layer's own error.
 
-    def decide(outputs: list[Array]) -> Array:
-        return metrics.decisions(output, outputs[0][None])
+    The effect of a group is that of its last tensor.
+    """
+    exact, exact_outputs = probe.values(inputs), probe.outputs(inputs)
+    decided = metrics.decisions(output, exact_outputs[0])
+    errors = dict(_own_errors(twin, probe, inputs, exact, drifts))
+
+    def move(tensor: int) -> tuple[Array, Array]:
+        value = twin.values[tensor]
+        before = exact[value.name]
+        return before, scatter(value, value.arrange(before) + errors[tensor], before)
 
     effects = dict.fromkeys(twin.values, (0.0, 0))
-    for tensor, error in _own_errors(twin, probe, sample, exact, drifts):
-        if error.any():
-            value = twin.values[tensor]
-            disturbed = value.arrange(exact[value.name][None]) + error
-            instead = {value.name: scatter(value, disturbed[0], exact[value.name])}
-            _, outputs = probe.run(sample, instead)
+    for group in groups:
+        if moves := {twin.values[each].name: move(each) for each in group if errors[each].any()}:
+            outputs = probe.outputs(inputs, moves)
             noise = sum(metrics.power(a - b) for a, b in zip(outputs, exact_outputs, strict=True))
-            effects[tensor] = noise, int(np.sum(decide(outputs) != decide(exact_outputs)))
+            flips = np.count_nonzero(metrics.decisions(output, outputs[0]) != decided)
+            effects[group[-1]] = noise, int(flips)
     signal = sum(map(metrics.power, exact_outputs))
     return np.array([(signal, *effect) for effect in effects.values()])
 

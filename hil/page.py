@@ -4,10 +4,12 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from liteemg.common.wording import printable, short_name
+
 from . import charts, summary
 from .compare import Comparison, compare_evaluated
 from .evaluation import Progress, no_progress
-from .report import Report, printable, write_text
+from .report import Report, write_text
 
 
 def write_page(result: Comparison | Report, path: Path, progress: Progress = no_progress) -> None:
@@ -27,7 +29,7 @@ def write_page(result: Comparison | Report, path: Path, progress: Progress = no_
         decibels=summary.decibels,
         percent=summary.percent,
         printable=printable,
-        short=summary.short_name,
+        short=short_name,
         size=summary.size,
         thousands="{:,.0f}".format,
     )

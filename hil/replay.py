@@ -14,6 +14,7 @@ from liteemg.codegen.deployment import Deployment
 from liteemg.codegen.encoding import Array
 from liteemg.codegen.scenarios import Mode
 from liteemg.common.errors import InputError
+from liteemg.common.wording import counted
 
 from .boards import Access
 from .companion import Companion
@@ -21,7 +22,7 @@ from .decisions import Decision, Settings, Verdict
 from .evaluation import Progress, no_progress
 from .pipeline import PROBABILITY_TOLERANCE, Pipeline
 from .replayed import ReplayedDevice, serving, stored_record
-from .report import Check, counted, document
+from .report import Check, document
 
 _RATE_TOLERANCE = 0.01
 _MOST_ROUNDING = 0.05  # of the signal's deviation, that may be lost to whole counts

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -17,6 +16,7 @@ from liteemg.codegen.samples import Samples
 from liteemg.codegen.storage import DEPLOYED, LIBRARY
 from liteemg.common.errors import InputError, TargetError
 from liteemg.common.files import replacing
+from liteemg.common.wording import printable
 
 from .evaluation import Evaluation
 from .exactness import Mismatch
@@ -138,15 +138,6 @@ def check_destinations(results: Iterable[Path | None], build: Path, *given: Path
                 f"{path} is an input, or named twice; name another file for the result"
             )
         taken.append(path.resolve())
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def printable(text: object) -> str:
-    """Without control characters, which XML cannot hold and a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "\ufffd", str(text))
 
 
 def document(values: dict[str, Any]) -> dict[str, Any]:

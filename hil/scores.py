@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
-from scipy import special
 
 from liteemg.codegen.encoding import Array
 
@@ -86,7 +86,7 @@ def accuracy_difference(right_in_float: Array, right_in_int8: Array) -> Differen
     count = right_in_float.size + 2  # half a pair is added to each of the four kinds
     centre = (gained - lost) / count
     spread = np.sqrt(gained + lost + 1 - (gained - lost) ** 2 / count) / count
-    margin = special.ndtri((1 + CONFIDENCE) / 2) * spread
+    margin = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * spread
     low, high = np.clip([centre - margin, centre + margin], -1, 1).tolist()
     return Difference(float((gained - lost) / right_in_float.size), low, high)
 
@@ -100,13 +100,15 @@ def errors(truth: Array, values: Array) -> Errors:
 
 def regress(targets: Array, in_float: Array, in_int8: Array) -> Regression:
     """The interval is Student's, on each sample's change in absolute error."""
+    from scipy.special import stdtrit  # slow to import
+
     count = len(targets)
     changes = (
         (np.abs(in_int8 - targets) - np.abs(in_float - targets)).reshape(count, -1).mean(axis=1)
     )
     mean, margin = float(changes.mean()), float("nan")
     if count > 1:
-        quantile = special.stdtrit(count - 1, (1 + CONFIDENCE) / 2)
+        quantile = stdtrit(count - 1, (1 + CONFIDENCE) / 2)
         margin = float(quantile * changes.std(ddof=1) / np.sqrt(count))
     difference = Difference(mean, mean - margin, mean + margin)
     return Regression(errors(targets, in_float), errors(targets, in_int8), difference)

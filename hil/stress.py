@@ -16,10 +16,11 @@ from liteemg.codegen.compiler import compile_model
 from liteemg.codegen.encoding import Array
 from liteemg.codegen.options import Options
 from liteemg.common.errors import InputError, TargetError
+from liteemg.common.wording import counted
 
 from .boards import Access
 from .device import Device, connect
-from .report import Check, counted
+from .report import Check
 from .sim import ProgramStopped
 from .targets import prepare_target
 

@@ -1,6 +1,5 @@
 """The main figures of a report or a comparison, in words, for terminal and page alike."""
 
-import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import astuple
@@ -8,14 +7,13 @@ from math import isnan
 from typing import TYPE_CHECKING
 
 from liteemg.codegen.build import Manifest
+from liteemg.common.wording import counted, short_name
 
 from .metrics import EXACT_DB
-from .report import Report, counted, printable
+from .report import Report
 
 if TYPE_CHECKING:
     from .compare import Comparison
-
-_NAME_WIDTH = 44
 
 
 def size(count: int) -> str:
@@ -32,12 +30,6 @@ def percent(share: float, digits: int = 1) -> str:
     if 0 < share < (least := 10.0 ** (-2 - digits)):
         return f"<{least:.{digits}%}"
     return "none" if isnan(share) else f"{share:.{digits}%}"
-
-
-def short_name(name: str) -> str:
-    """TensorFlow joins the names of all that it fused, in hundreds of characters."""
-    first = name.split(";")[0] or name
-    return printable(first if len(first) <= _NAME_WIDTH else f"...{first[3 - _NAME_WIDTH :]}")
 
 
 def about(manifest: Manifest) -> str:
@@ -87,8 +79,7 @@ def culprit(comparison: "Comparison") -> str | None:
         return None
     name = short_name(layer.name)
     text = f"The costliest layer is {name!r}, with {layer.share:.0%} of the noise at the output"
-    pattern = re.sub(r"^\.\.\.", "*", name) + "*" * (";" in layer.name)
-    return f"{text}; --wide {shlex.quote(pattern)} gives it 16 bits" if layer.can_widen else text
+    return f"{text}; --wide {shlex.quote(name)} gives it 16 bits" if layer.can_widen else text
 
 
 def verdict(report: Report) -> str:

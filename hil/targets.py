@@ -1,6 +1,5 @@
 """The three kinds of target, each as a way to open a pyserial port."""
 
-import os
 import signal
 import tempfile
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ import serial
 from liteemg.codegen.boards import Board
 from liteemg.codegen.build import Build, Manifest
 from liteemg.common.errors import InputError, LiteEmgError
+from liteemg.common.parallel import core_count
 
 from .boards import Access, holding, open_port
 from .flash import Firmware
@@ -94,7 +94,7 @@ def process_target(name: str, program: Path, board: Board, operations: int, stri
         )
     return Target(
         lambda: ProcessPort(name, command, explain),
-        os.cpu_count() or 1,
+        core_count(),
         _PROCESS_ANSWER_SECONDS,
         most_cycles / hertz,
     )

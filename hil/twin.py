@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -50,46 +51,64 @@ class Twin:
 
 
 class Probe:
-    """Runs the float model for every tensor, with any of them replaced on the way."""
+    """Runs the float model on a batch, with any of its values changed on the way to its readers.
+
+    Every array holds real numbers, with samples on its first axis.
+    """
 
     def __init__(self, twin: Twin) -> None:
         self._twin = twin
         self._holders = twin.first_holders()
-        self._model = FloatModel(_with_switches(twin.source, list(self._holders)), self._names())
+        self._outputs = list(map(_switched, twin.source.outputs))
+        model = _with_switches(twin.source, list(self._holders))
+        self._model = FloatModel(model, [*self._holders, *self._outputs])
 
-    def run(
-        self, sample: Sequence[Array], instead: Mapping[str, Array] | None = None
-    ) -> tuple[dict[str, Array], list[Array]]:
-        """Each ONNX value as its node gave it, and the outputs. All are in real numbers."""
-        source, instead = self._twin.source, instead or {}
+    def values(
+        self, inputs: Sequence[Array], instead: Mapping[str, Array] | None = None
+    ) -> dict[str, Array]:
+        """Each ONNX value as its node gave it, from inputs that may have been replaced."""
+        switches = {}
+        for name, real in (instead or {}).items():
+            switches[f"{name}/keep"] = np.zeros(len(real), np.float32)
+            switches[f"{name}/added"] = self._held(name, real)
+        names = list(self._holders)
+        return dict(zip(names, self._run(inputs, names, names, switches), strict=True))
 
-        def held(name: str, real: Array) -> Array:
-            return file_values(real, source.dtypes[name], self._encoding(name))
+    def outputs(
+        self, inputs: Sequence[Array], moves: Mapping[str, tuple[Array, Array]] | None = None
+    ) -> list[Array]:
+        """The outputs, if some values are each moved by as much as from one array to another."""
+        switches = {
+            f"{name}/added": self._held(name, after) - self._held(name, before)
+            for name, (before, after) in (moves or {}).items()
+        }
+        return self._run(inputs, self._twin.source.outputs, self._outputs, switches)
 
-        feeds = [held(name, real) for name, real in zip(source.inputs, sample, strict=True)]
-        for name in self._holders:
-            feeds += [np.zeros(()), held(name, instead[name])] if name in instead else _UNCHANGED
-        results = self._model.run(feeds)
-        names = [*self._holders, *source.outputs]
-        real = [real_values(r, self._encoding(n)) for n, r in zip(names, results, strict=True)]
-        count = len(self._holders)
-        return dict(zip(self._holders, real[:count], strict=True)), real[count:]
+    def _run(
+        self, inputs: Sequence[Array], names: list[str], read: list[str], switches: dict[str, Array]
+    ) -> list[Array]:
+        source = self._twin.source
+        feeds = [
+            file_values(real, source.dtypes[name], self._encoding(name))
+            for name, real in zip(source.inputs, inputs, strict=True)
+        ]
+        results = self._model.run_batch(feeds, read, switches)
+        return [real_values(r, self._encoding(n)) for n, r in zip(names, results, strict=True)]
+
+    def _held(self, name: str, real: Array) -> Array:
+        held = file_values(real, self._twin.source.dtypes[name], self._encoding(name))
+        return held.astype(np.float32, copy=False)
 
     def _encoding(self, name: str) -> Encoding:
         return self._twin.encoding(self._holders[name])
 
-    def _names(self) -> list[str]:
-        return [*self._holders, *map(_switched, self._twin.source.outputs)]
-
 
 def scatter(value: Value, arranged: Array, into: Array) -> Array:
-    """A copy of an ONNX value, in which the elements that `value` holds are those of `arranged`."""
-    flat = np.append(into, np.float32(0))  # ZERO is the index of the last element
-    flat[value.positions] = arranged
-    return flat[:ZERO].reshape(into.shape)
-
-
-_UNCHANGED = [np.ones(()), np.zeros(())]
+    """A copy of samples of an ONNX value, with the elements that `value` holds from `arranged`."""
+    flat = np.zeros((len(into), into[0].size + 1), into.dtype)  # ZERO is the last element's index
+    flat[:, :ZERO] = into.reshape(len(into), -1)
+    flat[:, value.positions] = arranged
+    return flat[:, :ZERO].reshape(into.shape)
 
 
 def _switched(name: str) -> str:
@@ -97,26 +116,30 @@ def _switched(name: str) -> str:
 
 
 def _with_switches(source: Source, names: Sequence[str]) -> onnx.ModelProto:
-    """The readers of each value get value * keep + other, and the last two are new inputs."""
+    """The readers of each value get value * keep + added, which are inputs with defaults."""
     model = onnx.ModelProto()
     model.CopyFrom(source.model)
     graph, wanted = model.graph, set(names)
     for node in graph.node:
         node.input[:] = [_switched(name) if name in wanted else name for name in node.input]
+
+    def add(op: str, inputs: list[str], output: str, **attributes: Any) -> str:
+        graph.node.append(helper.make_node(op, inputs, [output], **attributes))
+        return output
+
+    def switch(name: str, default: float) -> str:
+        graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
+        graph.initializer.append(helper.make_tensor(name, TensorProto.FLOAT, (), [default]))
+        return name
+
     for name in names:
-        keep, other, real, kept, total = (
-            f"{name}/{part}" for part in ("keep", "other", "real", "kept", "total")
-        )
-        graph.input.extend(
-            helper.make_tensor_value_info(each, TensorProto.FLOAT, None) for each in (keep, other)
-        )
         own_type = helper.np_dtype_to_tensor_dtype(source.dtypes[name])
-        graph.node.extend(
-            [
-                helper.make_node("Cast", [name], [real], to=TensorProto.FLOAT),
-                helper.make_node("Mul", [real, keep], [kept]),
-                helper.make_node("Add", [kept, other], [total]),
-                helper.make_node("Cast", [total], [_switched(name)], to=own_type),
-            ]
-        )
+        is_float = own_type == TensorProto.FLOAT
+        real = name if is_float else add("Cast", [name], f"{name}/real", to=TensorProto.FLOAT)
+        terms = [add("Mul", [real, switch(f"{name}/keep", 1)], f"{name}/kept")]
+        terms.append(switch(f"{name}/added", 0))
+        if is_float:
+            add("Add", terms, _switched(name))
+        else:
+            add("Cast", [add("Add", terms, f"{name}/total")], _switched(name), to=own_type)
     return model

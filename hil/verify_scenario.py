@@ -17,6 +17,7 @@ from liteemg.codegen.scenarios import Mode
 from liteemg.codegen.windows import as_signal, load_gate_samples
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
+from liteemg.common.wording import counted
 
 from .boards import Access
 from .budgets import budget_checks, load_baseline
@@ -25,7 +26,7 @@ from .companion import AILMENTS, HostModel
 from .evaluation import Evaluation, Outputs, Progress, first_of, pick
 from .limits import Limits
 from .replayed import ReplayedDevice, serving
-from .report import Check, Report, counted, document, write_json, write_junit
+from .report import Check, Report, document, write_json, write_junit
 from .sim import ProgramStopped
 from .summary import size
 from .verify import Finish, Reference, verify

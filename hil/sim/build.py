@@ -1,6 +1,5 @@
 """Build the simulator's core with the host's C compiler, on first use."""
 
-import shutil
 import subprocess
 import sys
 from functools import cache
@@ -9,7 +8,7 @@ from pathlib import Path
 from liteemg.common.errors import TargetError
 
 from ..xtensa.build_cache import built_once
-from ..xtensa.toolchain import RUNTIME
+from ..xtensa.toolchain import RUNTIME, host_compiler
 from .generate import generated_sources
 
 CORE = Path(__file__).with_name("core")
@@ -19,9 +18,7 @@ _FLAGS = ("-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-str
 @cache
 def simulator_path() -> Path:
     """The simulator's executable, in the user's cache."""
-    compiler = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
-    if compiler is None:
-        raise TargetError("no C compiler to build the simulator with; install gcc or clang")
+    compiler = host_compiler()
     sources = generated_sources()
     for path in [*sorted(CORE.glob("*.[ch]")), RUNTIME / "requests.h"]:
         sources[path.name] = path.read_text(encoding="utf-8")

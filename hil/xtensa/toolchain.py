@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -13,6 +12,7 @@ from pathlib import Path
 from liteemg.codegen.boards import Board
 from liteemg.common.errors import InputError, TargetError
 from liteemg.common.files import replacing
+from liteemg.common.parallel import in_parallel
 
 from .build_cache import built_once
 from .llvm_dialect import for_llvm
@@ -57,11 +57,13 @@ class Clang:
         else:
             # The name stands for itself, so that both #ifdef and .ifdef see it.
             command += ["-E", "-x", "assembler-with-cpp", "-DLLVM_MC=LLVM_MC"]
-        assembly = _run([*command, source], f"compile {source.name}")
+        assembly = run_tool([*command, source], f"compile {source.name}")
         attributes = ",".join(f"+{name}" for name in (*self.features, *_ASSEMBLER_FEATURES))
         command = [self.assembler, "-triple=xtensa", f"-mattr={attributes}", "-filetype=obj"]
         command += ["--defsym", "LLVM_MC=1", *includes]
-        _run([*command, "-o", output], f"assemble {source.name}", for_llvm(assembly), output.parent)
+        run_tool(
+            [*command, "-o", output], f"assemble {source.name}", for_llvm(assembly), output.parent
+        )
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Gcc:
         command = [self.compiler, "-mlongcalls", "-c", *flags, *includes]
         for include in includes:
             command += ["-Xassembler", include]
-        _run([*command, source, "-o", output], f"compile {source.name}", folder=output.parent)
+        run_tool([*command, source, "-o", output], f"compile {source.name}", folder=output.parent)
 
 
 def find_toolchain() -> Clang | Gcc:
@@ -99,6 +101,13 @@ def find_toolchain() -> Clang | Gcc:
     )
 
 
+def host_compiler() -> str:
+    """It builds the simulator, and the portable C."""
+    if compiler := shutil.which("cc") or shutil.which("gcc") or shutil.which("clang"):
+        return compiler
+    raise TargetError("no C compiler for the host; install gcc or clang")
+
+
 def build_elf(
     sources: Sequence[Path],
     elf: Path,
@@ -118,7 +127,9 @@ def build_elf(
         symbols = [f"--defsym=_{name}={value}" for name, value in memory_map(board).items()]
         command = [toolchain.linker, "--no-relax", "--gc-sections", "-znoexecstack", *symbols]
         inputs = [RUNTIME / "link.ld", *objects, _runtime_library(toolchain)]
-        _run([*command, "-T", *inputs, "-o", program], f"link {elf.name} for board {board.name}")
+        run_tool(
+            [*command, "-T", *inputs, "-o", program], f"link {elf.name} for board {board.name}"
+        )
 
     with replacing(elf) as scratch:
         build_or_blame(build, sources, scratch, "the Xtensa toolchain")
@@ -151,7 +162,7 @@ def _runtime_library(toolchain: Clang | Gcc) -> Path:
         sources = sorted(RUNTIME.glob("*.[cS]"))
         # Built-ins are off, or the compiler would turn memmove's own loop into a call of it.
         objects = _compile_all(toolchain, sources, library.parent, (), [*_C_FLAGS, "-fno-builtin"])
-        _run([toolchain.archiver, "rcs", library, *objects], "archive the run-time")
+        run_tool([toolchain.archiver, "rcs", library, *objects], "archive the run-time")
 
     inputs = [*sorted(RUNTIME.rglob("*.[chS]")), *sorted(Path(__file__).parent.glob("*.py"))]
     identity = f"{toolchain} {Path(toolchain.compiler).stat().st_mtime}".encode()
@@ -165,7 +176,8 @@ def _compile_all(
     include_dirs: Sequence[Path],
     flags: list[str],
 ) -> list[Path]:
-    def compile_one(index: int, source: Path) -> Path:
+    def compile_one(index: int) -> Path:
+        source = sources[index].absolute()
         if source.suffix == ".o":
             return source
         output = folder.absolute() / f"{index}_{source.stem}.o"
@@ -173,11 +185,10 @@ def _compile_all(
         toolchain.compile(source, output, [f"-I{each.absolute()}" for each in folders], flags)
         return output
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(compile_one, range(len(sources)), map(Path.absolute, sources)))
+    return list(in_parallel(compile_one, range(len(sources))))
 
 
-def _run(
+def run_tool(
     command: Sequence[str | Path], purpose: str, text: str = "", folder: Path | None = None
 ) -> str:
     """Assemblers look for an .incbin in the working folder first, so they run in an empty one."""

@@ -1,0 +1,26 @@
+"""Spread work that leaves Python's lock, such as NumPy's or a child process's, over the cores."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+
+def core_count() -> int:
+    """Those that this process may use, which in CI can be few of the machine's."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def in_parallel(
+    function: Callable[[Item], Result], items: Iterable[Item], most_threads: int | None = None
+) -> Iterator[Result]:
+    """As `map`. After an error or Ctrl-C, no further item is begun."""
+    pool = ThreadPoolExecutor(min(core_count(), most_threads or core_count()))
+    try:
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
