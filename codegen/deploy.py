@@ -19,7 +19,7 @@ from .deployment import Deployment, Record, load_deployment
 from .emit_application import Parts, emit_application, total_memory
 from .load import simplify
 from .model_file import ModelFile
-from .options import Options
+from .options import SMALL_SRAM_KB, Options
 from .partition import Tokens, device_half, find_cut, find_tokens, host_half, require_real_ports
 from .project import content_hash, remove_project, write_application_project, write_example_project
 from .samples import load_samples
@@ -78,7 +78,7 @@ def deploy_model(
 
 def scenario_options(options: Options) -> Options:
     """With the budget of SRAM that a scenario has."""
-    return options if options.sram_kb else replace(options, sram_kb=_DEFAULT_SRAM_KB, sparing=True)
+    return options if options.sram_kb else replace(options, sram_kb=_DEFAULT_SRAM_KB)
 
 
 def _compile_gate(
@@ -103,17 +103,15 @@ def _compile_gate(
                 "--gate-calibration takes its own"
             )
     own = Options(f"{options.name[:_MOST_NAME_LETTERS]}_gate", options.board, options.cores)
-    own = replace(own, preload=options.preload, ranges=options.ranges, sparing=True)
-
-    def within(parts: int) -> Compiled:
-        budget = replace(own, sram_kb=options.sram_bytes // parts / 1024)
-        return run_passes(gate.original, gate.source, samples, budget)
-
-    if setup.scenario is not Mode.OFFLOAD:
+    own = replace(own, preload=options.preload, ranges=options.ranges)
+    own = replace(own, sram_kb=options.sram_bytes / 1024)
+    share_kb = options.sram_bytes // _GATE_PARTS / 1024
+    modest = [own.within_sram(min(SMALL_SRAM_KB, share_kb)), replace(own, sram_kb=share_kb)]
+    for budget in modest if setup.scenario is not Mode.OFFLOAD else ():
         with suppress(InputError):  # then it gets what it needs, or says how much that is
-            return within(_GATE_PARTS)
+            return run_passes(gate.original, gate.source, samples, budget)
     try:
-        return within(1)
+        return run_passes(gate.original, gate.source, samples, own)
     except InputError as error:
         cause = str(error).replace("--calibration", "--gate-calibration")
         raise InputError(f"the gate {gate.path}: {cause}") from None

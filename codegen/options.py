@@ -1,7 +1,7 @@
 """What a user can choose about a build."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -9,6 +9,8 @@ from pathlib import Path
 from liteemg.common.errors import InputError
 
 DEFAULT_SRAM_KB, MOST_SRAM_KB = 250, 320
+SMALL_SRAM_KB = 40  # for a model that is always on beside a larger one
+_ALL_PSRAM_KB = 32 * 1024  # that the chip can address
 RANGE_METHODS = ("robust", "minmax")
 # NAME.h goes on the include path, where it would hide a header of C or ESP-IDF.
 _SYSTEM_NAMES = (
@@ -23,7 +25,7 @@ class Options:
     name: str = "model"  # the prefix of every C symbol and file
     board: str = "n16r8"  # a profile's name, or the path of a TOML file
     cores: int = 1
-    # Of 1,024 bytes. Without one the budget is 250, and the plan takes only what pays well.
+    # Of 1,024 bytes. Without one the budget is 250, or 40 if that costs little time.
     sram_kb: float | None = None
     preload: bool = True  # fetch weights into the cache in the background
     wide: tuple[str, ...] = ()  # tensors or layers whose output gets 16 bits; patterns work
@@ -33,7 +35,6 @@ class Options:
     flash_reserve_kb: int = 768  # left for the application: ESP-IDF with NimBLE, and its data
     psram_reserve_kb: int = 128  # likewise, beside the model's inputs and outputs
     sram_taken_bytes: int = 0  # of the budget, by a gate and the application
-    sparing: bool = False  # take only what pays well, also of a budget that is given
     narrow_outputs: bool = False  # 8 bits where they do, since the outputs go over a link
 
     def __post_init__(self) -> None:
@@ -64,9 +65,9 @@ class Options:
     def sram_bytes(self) -> int:
         return int((self.sram_kb or DEFAULT_SRAM_KB) * 1024) - self.sram_taken_bytes
 
-    @property
-    def frugal(self) -> bool:
-        return self.sparing or self.sram_kb is None
+    def within_sram(self, kilobytes: float) -> "Options":
+        """With so much SRAM to itself, and no PSRAM."""
+        return replace(self, sram_kb=kilobytes, sram_taken_bytes=0, psram_reserve_kb=_ALL_PSRAM_KB)
 
 
 @cache

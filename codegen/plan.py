@@ -13,7 +13,7 @@ from .bind import Bound
 from .boards import Board
 from .functions import Function
 from .kernel import round_up
-from .options import DEFAULT_SRAM_KB, MOST_SRAM_KB, Options
+from .options import DEFAULT_SRAM_KB, MOST_SRAM_KB, SMALL_SRAM_KB, Options
 from .packing import LINE_BYTES, pack
 from .placement import CODE_CYCLES_PER_BYTE, Placement, Placer, Room, fetch_ahead_bytes
 from .schedule import Schedule, Scheduler
@@ -22,8 +22,7 @@ MARK_BYTES = 16  # at the start of the arena: who initialised it, and a stream's
 ENGINE_CODE_BYTES = 1792  # at most
 # Half the arena is worth this share of the run, but never more than a fifth of a millisecond.
 HALVING_SLOWDOWN, MOST_HALVING_CYCLES = 0.01, 48_000
-# Without a budget, a model that could be always on beside a larger one is kept that small.
-SMALL_SRAM_KB, SMALL_SLOWDOWN = 40, 1.1
+SMALL_SLOWDOWN = 1.1  # without a budget, a model is kept small if it costs no more
 BLOB_ORDER = (Region.SRAM, Region.FLASH, Region.PSRAM)
 SEARCH_STEP = 0.95
 ARENA_FLOOR_BYTES = 8192  # less is not worth saving
@@ -118,11 +117,8 @@ def plan_memory(
     schedulers = cache(partial(Scheduler, bound, board, options.cores))
     plan = _plan_within(bound, functions, board, options, schedulers)
     least_bytes = schedulers(frozenset()).least_bytes()
-    if options.frugal and least_bytes < 1024 * SMALL_SRAM_KB < plan.sram_bytes:
-        no_psram = board.psram_bytes // 1024
-        less = replace(
-            options, sram_kb=SMALL_SRAM_KB, sram_taken_bytes=0, psram_reserve_kb=no_psram
-        )
+    if options.sram_kb is None and least_bytes < 1024 * SMALL_SRAM_KB < plan.sram_bytes:
+        less = options.within_sram(SMALL_SRAM_KB)
         with suppress(InputError):
             small = _plan_within(bound, functions, board, less, schedulers)
             plan = small if small.cycles <= SMALL_SLOWDOWN * plan.cycles else plan
