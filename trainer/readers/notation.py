@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -33,8 +34,8 @@ class Notation:
     decimal: Counter[str] = field(default_factory=Counter)
     thousands: set[str] = field(default_factory=set)
 
-    def learn(self, cells: Iterable[object]) -> None:
-        for cell in (cell.strip() for cell in cells if isinstance(cell, str)):
+    def learn(self, cells: Iterable[str]) -> None:
+        for cell in map(str.strip, cells):
             if not DOUBTFUL.fullmatch(cell) and (
                 found := GROUPED.fullmatch(cell) or FRACTION.fullmatch(cell)
             ):
@@ -43,12 +44,16 @@ class Notation:
 
     def read(self, column: NDArray[Any], given: Decimal | None = None) -> NDArray[Any]:
         """The column's values, with NaN for what is no number. What is in doubt is a fraction."""
-        if not is_text(column):
+        if not _holds_text(column):
             return column
         thousands = {".", ","} - {MARKS[given]} if given else self.thousands - set(self.decimal)
-        codes, cells = pd.factorize(column, use_na_sentinel=False)
-        plain = [_plain(cell, thousands) if isinstance(cell, str) else cell for cell in cells]
-        return pd.to_numeric(pd.Series(plain), errors="coerce").to_numpy(np.float64)[codes]
+        written = _are_text(column)
+        codes, cells = pd.factorize(column[written])
+        plain = pd.Series([_plain(cell, thousands) for cell in cells], dtype=object)
+        values = np.empty(len(column))
+        values[written] = pd.to_numeric(plain, errors="coerce").to_numpy(np.float64)[codes]
+        values[~written] = column[~written]
+        return values
 
     def doubt(self, column: NDArray[Any]) -> tuple[str, bool] | None:
         """A cell that could be read two ways, and whether a fraction is the ordinary reading.
@@ -56,18 +61,28 @@ class Notation:
         It is if the mark is the usual one and every value has it, as volts around 1.650 do.
         """
         proved = set(self.decimal) ^ self.thousands
-        cells = pd.unique(column) if is_text(column) else []
-        found = [DOUBTFUL.fullmatch(str(cell).strip()) for cell in cells if isinstance(cell, str)]
+        cells = texts(column)
+        found = map(DOUBTFUL.fullmatch, map(str.strip, cells))
         doubtful = [cell for cell in found if cell and cell["mark"] not in proved]
         if not doubtful:
             return None
-        everywhere = len(doubtful) == np.count_nonzero(self.read(np.asarray(cells)))
+        unmarked = np.count_nonzero(self.read(column[~_are_text(column)]))
+        everywhere = not unmarked and len(doubtful) == np.count_nonzero(self.read(np.array(cells)))
         usual = not proved and all(cell["mark"] == self.usual for cell in doubtful)
         return doubtful[0][0], everywhere and usual
 
 
-def is_text(column: NDArray[Any]) -> bool:
+def _holds_text(column: NDArray[Any]) -> bool:
     return column.dtype.kind in "OU"
+
+
+def texts(column: NDArray[Any]) -> list[str]:
+    """Each different cell that the parser has left as text."""
+    return list(pd.unique(column[_are_text(column)])) if _holds_text(column) else []
+
+
+def _are_text(column: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.fromiter(map(isinstance, column, repeat(str)), bool, len(column))
 
 
 def _plain(cell: str, thousands: set[str]) -> str:

@@ -25,7 +25,7 @@ from ..recording import (
     expand,
     find_trials,
 )
-from .notation import Decimal, Notation, is_text
+from .notation import Decimal, Notation, texts
 
 Column = NDArray[Any]
 Names = Annotated[
@@ -183,9 +183,8 @@ class Sheet:
         return rate
 
     def _signal(self, channels: list[str], decimal: Decimal | None) -> Floats:
-        texts = [name for name in channels if is_text(self.columns[name])]
-        for name in texts:
-            self.notation.learn(pd.unique(self.columns[name]))
+        for name in channels:
+            self.notation.learn(texts(self.columns[name]))
         # A channel's samples lie together, which is how they are checked and filtered.
         signal = np.empty((len(channels), len(self.columns[channels[0]])), np.float32)
         for samples, name in zip(signal, channels, strict=True):
@@ -193,7 +192,7 @@ class Sheet:
                 np.copyto(samples, self.notation.read(self.columns[name], decimal))
             self.require(np.isfinite(samples), name, "a finite number. Correct or remove it")
         if not decimal:
-            self._report_doubts(texts)
+            self._report_doubts(channels)
         return signal.T
 
     def _report_doubts(self, names: list[str]) -> None:

@@ -18,7 +18,7 @@ import pandas as pd
 from liteemg.common.errors import InputError
 
 from ..recording import Integers
-from .notation import NUMBER, Notation
+from .notation import NUMBER, Notation, texts
 from .sheet import Column, Sheet, distinct
 
 LONGEST_PREAMBLE = 500  # lines
@@ -104,6 +104,10 @@ class Text:
         Every row must have the same number of cells, or else at least the `kept` that are read.
         """
         notation = Notation("," if self.separator == ";" else ".")
+        notation.learn(chain.from_iterable(self._split(self.lines[first:][:8])))
+        return self._rows(first, until, kept, notation)
+
+    def _rows(self, first: int, until: str | None, kept: int | None, notation: Notation) -> Rows:
         width, parts, lines, end = kept, [], [], None
         for rows, numbers in self._blocks(first):
             if until:
@@ -115,10 +119,13 @@ class Text:
                 width = width or int(np.bincount(widths, widths > 0).argmax()) or 1
                 _require_width(np.minimum(widths, kept) if kept else widths, width, numbers)
                 _require_text(body, numbers)
-                if not notation.decimal:
-                    notation.learn(chain.from_iterable(self._split(rows[:: len(rows) // 8 + 1])))
                 parts.append(self._parse(body, width, notation))
                 lines.append(numbers)
+                if not notation.decimal:
+                    notation.learn(chain.from_iterable(map(texts, parts[-1])))
+                    if notation.decimal:  # so pandas can now read what it has left as text
+                        parts.clear()
+                        return self._rows(first, until, kept, notation)
             if end is not None:
                 break
         if not parts:
