@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from math import inf
 
 import numpy as np
 
 from ..encoding import Array, Encoding
-from ..graph import Operand, Operator
+from ..graph import Operand
+from .clamped import Clamped
 from .conv_arithmetic import IntegerConvolution
 from .conv_geometry import Sweep
 from .conv_rounding import InputStatistics, measure, round_weights
@@ -18,15 +18,13 @@ FETCH_CYCLES_PER_WEIGHT = 2.7
 
 
 @dataclass(eq=False)
-class Convolution(Operator):
+class Convolution(Clamped):
     weights: Array  # outputs x taps down x taps across x inputs of one group
     bias: Array
     rows: Sweep
     columns: Sweep
     groups: int = 1
     weight_steps: Array | None = None  # for each output, if the file holds the weights quantised
-    low: float = -inf
-    high: float = inf
     weight_bits: int = 8
 
     takes_channel_scales = True
@@ -47,16 +45,12 @@ class Convolution(Operator):
         return round(self.weights.size * max(self._pixels / 16, FETCH_CYCLES_PER_WEIGHT))
 
     def signature(self) -> Hashable:
-        numbers = self.weights.tobytes(), self.bias.tobytes(), self.low, self.high
+        numbers = self.weights.tobytes(), self.bias.tobytes(), self.bounds
         return self.weights.shape, self.rows, self.columns, self.groups, numbers
-
-    def absorb_clamp(self, low: float, high: float) -> bool:
-        self.low, self.high = (min(max(bound, low), high) for bound in (self.low, self.high))
-        return True
 
     def absorb_affine(self, gain: Array, offset: Array) -> bool:
         pooled = self.rows.pool * self.columns.pool > 1
-        if (self.low, self.high) != (-inf, inf) or (pooled and (gain < 0).any()):
+        if self.is_clamped or (pooled and (gain < 0).any()):
             return False
         gain = np.broadcast_to(gain, self.bias.shape)
         self.weights = self.weights * gain[:, None, None, None]
@@ -76,14 +70,14 @@ class Convolution(Operator):
         weights = self.weights.reshape(len(self.bias), -1)
         ends = [weights * bound for bound in inputs[0].real_range]
         low, high = (pick(*ends).sum(axis=1) + self.bias for pick in (np.minimum, np.maximum))
-        return max(float(low.min()), self.low), min(float(high.max()), self.high)
+        return self.clamped_range(low, high)
 
     def quantise(
         self, inputs: Sequence[Operand], output: Encoding
     ) -> tuple[IntegerConvolution, Encoding]:
         source = inputs[0].encoding
-        if output.scale.ndim and {self.low, self.high} - {-inf, 0.0, inf}:
-            output = self._within_one_clamp(output)
+        if output.scale.ndim and self.needs_one_scale:
+            output = Encoding.spanning(*self.clamped_range(*output.real_range), output.bits)
         outputs, per_group = len(self.bias), self.weights.shape[3]
         input_scales = np.broadcast_to(source.scale, self.groups * per_group).reshape(
             self.groups, -1
@@ -145,23 +139,17 @@ class Convolution(Operator):
         grouped = exact.reshape(self.groups, -1, exact.shape[1])
         sums = (grouped @ statistics.patches.mT).reshape(len(exact), -1)
         real = sums * output.scale.reshape(-1, 1) + self.bias[:, None]
-        active = ((real > self.low) & (real < self.high)).sum(axis=1)
+        active = ((real > self.bounds[0]) & (real < self.bounds[1])).sum(axis=1)
         if not active.any():
             return np.full(len(exact), 1 / len(exact))
         scales = np.broadcast_to(output.scale, len(exact))
         importance = active * np.minimum(scales / np.average(scales, weights=active), 1)
         return np.asarray(importance / importance.sum())
 
-    def _within_one_clamp(self, output: Encoding) -> Encoding:
-        """A bound other than 0 is one integer only if all channels have one scale."""
-        low, high = output.real_range
-        return Encoding.spanning(max(low, self.low), min(high, self.high), output.bits)
-
     def _bounds(self, proposed: Encoding, used: Encoding) -> tuple[float, float]:
         if not self.output.given or used.equals(proposed):
-            return self.low, self.high
-        low, high = proposed.real_range
-        return max(self.low, low), min(self.high, high)
+            return self.bounds
+        return self.clamped_range(*proposed.real_range)
 
     def _integers(
         self,

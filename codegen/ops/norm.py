@@ -9,12 +9,13 @@ import numpy as np
 
 from ..builder import Builder
 from ..encoding import Array, Encoding
-from ..graph import Operand, Operator
+from ..graph import Operand
 from ..kernel import Kernel, Layout
 from ..matching import Match, Unsupported, matches
 from ..program import Arithmetic
 from ..source import Node, Source
 from . import rowwise
+from .clamped import Clamped
 from .rowwise import HIGHEST, LOWEST, high_scale, saturate
 
 MOST_EPSILON = 2**51
@@ -139,18 +140,17 @@ class IntegerNorm(Arithmetic):
 
 
 @dataclass(eq=False)
-class Norm(Operator):
+class Norm(Clamped):
     centred: bool
     epsilon: float
     gain: Array
     bias: Array
-    clamp: tuple[float, float] = (-math.inf, math.inf)
 
     gives_channel_scales: ClassVar[bool] = True
 
     def quantise(self, inputs: Sequence[Operand], output: Encoding) -> tuple[Arithmetic, Encoding]:
-        if any(math.isfinite(bound) and bound for bound in self.clamp):
-            output = replace(output, scale=np.asarray(output.scale.max()))  # one bound for all
+        if self.needs_one_scale:
+            output = replace(output, scale=np.asarray(output.scale.max()))
         encoding, length = inputs[0].encoding, self.output.shape.channels
         wanted = length * self.epsilon / float(high_scale(encoding)) ** 2
         epsilon = min(max(round(wanted), 1), MOST_EPSILON)
@@ -171,7 +171,7 @@ class Norm(Operator):
         unit = min(math.ceil(largest_bias * 2**shift / HIGHEST), HIGHEST)
         terms = (np.rint(a * 2**shift).clip(-HIGHEST, HIGHEST) for a in (gain, bias / unit))
         gain, bias = (a.astype(np.int16) for a in terms)
-        low, high = (int(rowwise.high(output.quantise(bound)).max()) for bound in self.clamp)
+        low, high = (int(rowwise.high(output.quantise(bound)).max()) for bound in self.bounds)
         centre = None if self.centred else encoding.zero << 8
         arithmetic = IntegerNorm(
             centre, epsilon, precision, gain, bias, unit, shift, low, high, output.bits
@@ -180,16 +180,10 @@ class Norm(Operator):
 
     def output_range(self, inputs: Sequence[Encoding]) -> tuple[float, float]:
         swing = np.abs(self.gain) * math.sqrt(self.output.shape.channels)
-        low, high = np.clip([(self.bias - swing).min(), (self.bias + swing).max()], *self.clamp)
-        return float(low), float(high)
-
-    def absorb_clamp(self, low: float, high: float) -> bool:
-        first, last = np.clip(self.clamp, low, high).tolist()
-        self.clamp = first, last
-        return True
+        return self.clamped_range(self.bias - swing, self.bias + swing)
 
     def absorb_affine(self, gain: Array, offset: Array) -> bool:
-        if self.clamp != (-math.inf, math.inf):
+        if self.is_clamped:
             return False
         self.gain, self.bias = self.gain * gain, self.bias * gain + offset
         return True

@@ -14,8 +14,9 @@ from ..matching import Match, matches
 from ..program import Arithmetic
 from ..source import Node, Source
 from .broadcasting import Broadcasting, activations, arrangement, one_row, operand, require_finite
+from .clamped import Clamped
 from .linear import affine, lane_kernel
-from .rescale import Clamped, Rescale, Rescaled, Term
+from .rescale import Rescale, Rescaled, Term
 from .walk import Loop, Steps, steps_over, walk
 
 _MANY_PIXELS = 8  # enough to repay turning a group of gates into digits

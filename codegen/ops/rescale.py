@@ -6,16 +6,13 @@ the lane's high byte. kernels/rescale.j2 reads what `pack` writes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from math import inf
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from liteemg.common.errors import InputError
-
 from ..encoding import Array, Encoding
-from ..graph import Operator
 from ..kernel import LANES, VECTOR_BYTES, round_up
+from .clamped import Clamped
 
 ALL_LOWEST = -0x7F80  # an int16 whose bytes are both -128
 _MOST_DIGITS = 127 * 256 + 127  # 8-bit lanes multiply by two signed digits in base 256
@@ -103,34 +100,6 @@ def pack(rescales: Sequence[Rescale], *numbers: int) -> tuple[bytes, int]:
 
 
 @dataclass(eq=False, kw_only=True)
-class Clamped(Operator):
-    bounds: tuple[float, float] = (-inf, inf)
-
-    def absorb_clamp(self, low: float, high: float) -> bool:
-        least, most = (min(max(bound, low), high) for bound in self.bounds)
-        self.bounds = least, most
-        return True
-
-    def clamped_range(self, low: Array | float, high: Array | float) -> tuple[float, float]:
-        least, most = np.clip([np.min(low), np.max(high)], *self.bounds)
-        return float(least), float(most)
-
-    def stored_bounds(self, output: Encoding) -> tuple[Array, Array]:
-        channels = self.output.shape.channels
-        low, high = (np.full(channels, output.quantise(bound), np.int32) for bound in self.bounds)
-        return low, high
-
-    def coarser(self, output: Encoding) -> Encoding:
-        """For an output so much finer than the inputs that no multiplier reaches it."""
-        if self.output.given is not None or not np.isfinite(output.scale).all():
-            raise InputError(
-                f"the output scale of {self.name!r} is too fine for its inputs; "
-                "check the model's scales, or compile its float form"
-            )
-        return replace(output, scale=output.scale * 2)
-
-
-@dataclass(eq=False, kw_only=True)
 class Rescaled(Clamped):
     """An operator that ends with a Rescale, and so takes a gain and an offset for nothing."""
 
@@ -141,7 +110,7 @@ class Rescaled(Clamped):
     gives_channel_scales: ClassVar[bool] = True
 
     def absorb_affine(self, gain: Array, offset: Array) -> bool:
-        if self.bounds != (-inf, inf):
+        if self.is_clamped:
             return False
         self.gain, self.offset = self.gain * gain, self.offset * gain + offset
         return True
