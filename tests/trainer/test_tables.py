@@ -109,6 +109,7 @@ def test_a_bad_row_is_reported_with_its_file_and_line(tmp_path, row, message):
         ("7,2\n" + "\n".join(ROWS), {}, "line 1 has 2 cells"),
         ("a;b\n" + "1,234;987\n987;12\n" * 9, {}, "thousands or decimals"),
         ("a;b\n" + "1.234;987\n987;12\n" * 9, {}, "thousands or decimals"),
+        ("time,emg\n" + "0,4\n" * 9 + "Total,36\n", {}, "line 11 .*totals"),
         ("a,b\nn/a,n/a\n" + "4,2\n" * 9, {}, "line 2, column 'a'"),
         ("t,a,b\n0,,\n1,,\n" + "2,4,2\n" * 9, {}, "line 2, column 'a'"),
         (CLEAN.replace("fist", "fsit", 1), {}, "line 27: 'fsit' looks like a mistyped 'fist'"),

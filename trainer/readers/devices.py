@@ -152,7 +152,7 @@ def _noraxon(text: Text, start: int) -> Sheet:
     header = dict(_pairs([cell.casefold() for cell in text.cells(start)], text.cells(start + 1)))
     first = text.first_numbers(start + 2)
     names = text.cells(start + 2) if first > start + 2 else ["time", "value"]
-    muscle = header["name"] or "value"
+    muscle = header.get("name") or "value"
     sheet = text.rows(first).sheet([muscle if n.casefold() == "value" else n for n in names])
     sheet.facts["rate"] = _stated(header, "frequency")
     return sheet

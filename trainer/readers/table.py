@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 from liteemg.common.errors import InputError
 
 from .notation import NUMBER
@@ -29,6 +31,11 @@ def read_table(text: Text) -> Sheet:
         raise InputError(
             f"line {text.numbers[len(above) - 1]} has {len(names)} names for {width} columns. "
             "Name every column, or remove the line."
+        )
+    *before, last = rows.notation.read(rows.columns[0][-8:]).astype(float)
+    if before and np.isfinite(before).all() and np.isnan(last):
+        raise InputError(
+            f"line {rows.lines[-1]} starts with no number (totals?). Correct or remove it."
         )
     names = [name.lstrip("#% ") for name in names]
     if names and not names[0]:
