@@ -55,7 +55,9 @@ def choices(options: dict[str, Any]) -> "Choices":
 @with_options_of(reading_options)
 @needing_train_extra()
 def inspect(
-    path: Annotated[Path, Argument(help="A recording, or a corpus in TOML.", show_default=False)],
+    path: Annotated[
+        Path, Argument(help="A file, a quoted pattern, or a corpus.", show_default=False)
+    ],
     plot: Annotated[Path | None, Option(help="Also draw it in this PNG, SVG or PDF.")] = None,
     **options: Any,
 ) -> None:

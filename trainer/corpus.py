@@ -153,3 +153,13 @@ def load_corpus(path: Path | str) -> list[Dataset]:
         validated(Dataset, {**table, "name": name, "folder": folder}, f"{path}, data set {name}")
         for name, table in validated(_CorpusFile, content, str(path)).datasets.items()
     ]
+
+
+def load_datasets(source: Path, choices: Choices, **settings: Any) -> list[Dataset]:
+    """Those of a corpus file; or else a file or a pattern, as one data set with these settings."""
+    if source.suffix.lower() != ".toml":
+        name = str(source)
+        return [Dataset(name=name, folder=Path.cwd(), files=name, **dict(choices), **settings)]
+    if choices != Choices():
+        raise InputError(f"A corpus says how its files are read. Put those options in {source}.")
+    return load_corpus(source)

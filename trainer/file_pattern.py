@@ -14,6 +14,7 @@ IDS = ("repetition", "session", "subject")
 FIELDS = (*IDS, "label")
 WILDCARDS = {"*": "[^/]*", "**/": ".*?"}
 SHORTEST, LONGEST, NUMBER = "[^/]+?", "[^/]+", r"(?<!\d)\d+(?!\d)"
+OUTSIDE_NUMBER = r"(?!(?<=\d)\d)"  # so that *{subject} does not read 11 as 1
 
 
 class FilePattern:
@@ -63,7 +64,10 @@ class FilePattern:
     def _expression(self, shapes: Mapping[str, str]) -> re.Pattern[str]:
         expression = ""
         for position, part in enumerate(self.parts):
-            if position % 2 == 0 or part in WILDCARDS:
+            around = self.parts[position - 1 : position + 2] if position else []
+            if not part and len(around) == 3 and "*" in around:
+                expression += OUTSIDE_NUMBER
+            elif position % 2 == 0 or part in WILDCARDS:
                 expression += WILDCARDS.get(part) or re.escape(part)
             elif f"<{(field := part[1:-1])}>" in expression:
                 expression += f"(?P={field})"

@@ -10,13 +10,13 @@ import numpy as np
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
-from .corpus import load_corpus
+from .corpus import load_datasets
 from .readers import read_recordings
 from .readers.sheet import Choices
 from .recording import UNLABELLED, Floats, Recording, natural
 
 BARS = "▁▂▃▄▅▆▇█"
-SKETCH_WIDTH = 24
+SKETCH_WIDTH = 20
 PLOT_WIDTH = 1500
 PLOT_CHANNELS = 32
 
@@ -42,15 +42,17 @@ class Summary:
 
 
 def inspect(
-    path: Path, choices: Choices | None = None, plot: Path | None = None
+    path: Path | str, choices: Choices | None = None, plot: Path | None = None
 ) -> Iterator[Summary]:
-    """Summarise a recording, or each data set of a corpus. `plot` shows the first recording."""
-    if path.suffix.lower() == ".toml":
-        if choices not in (None, Choices()):
-            raise InputError(
-                "A corpus has its own rate, channels and labels. Leave out the options."
-            )
-        sets = {d.name: (r for _, r in d.recordings()) for d in load_corpus(path)}
+    """Summarise a file, a pattern of files, or each data set of a corpus.
+
+    `plot` shows the first recording.
+    """
+    path, choices = Path(path), choices or Choices()
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"{plot} is not a picture's name. End it in .png, .svg or .pdf.")
+    if path.suffix.lower() == ".toml" or (not path.exists() and set(str(path)) & set("*{")):
+        sets = {d.name: (r for _, r in d.recordings()) for d in load_datasets(path, choices)}
     else:
         sets = {str(path): (r for r in read_recordings(path, choices))}
     for name, recordings in sets.items():
@@ -144,8 +146,6 @@ def _draw(recording: Recording, title: str, path: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"{path} is not a picture's name. End it in .png, .svg or .pdf.")
     names, signal = recording.channels[:PLOT_CHANNELS], recording.signal
     edges = np.unique(np.linspace(0, len(signal), PLOT_WIDTH, endpoint=False).astype(int))
     low, high = np.minimum.reduceat(signal, edges), np.maximum.reduceat(signal, edges)

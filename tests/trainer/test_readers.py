@@ -232,4 +232,6 @@ def test_inspect_a_corpus(corpus, tmp_path):
     assert (summary.rate, summary.samples, len(summary.channels)) == (200, 2 * 120 * 200, 8)
     assert summary.trial_seconds["fist"] == [4.0] * 6
     assert summary.groups == {"subject": ["1", "2"], "repetition": ["1", "2", "3"]}
+    (named,) = inspect(corpus.parent / "generated{subject}.npz")
+    assert (named.samples, named.groups) == (summary.samples, summary.groups)
     assert "fist" in (tmp_path / "arm.svg").read_text()

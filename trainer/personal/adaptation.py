@@ -13,7 +13,7 @@ from liteemg.common.errors import InputError
 
 from .. import run as files
 from ..cache import Signals, load_signals
-from ..corpus import Dataset, Id, Ids, Split, load_corpus
+from ..corpus import Dataset, Id, Ids, Split, load_datasets
 from ..models.gate import Gate
 from ..prediction import LARGEST_GAIN
 from ..readers.sheet import Choices, listed
@@ -87,21 +87,16 @@ def adapt(
 
 
 def _dataset(recordings: Path, settings: Calibration, choices: Choices, known: Metadata) -> Dataset:
-    if recordings.suffix.lower() != ".toml":
-        # With no corpus to say otherwise, these are recordings of the kind that the run knows.
-        high_pass = known.conditioning.filter.high_pass
-        return Dataset(
-            name=str(recordings),
-            folder=Path.cwd(),
-            files=str(recordings),
-            high_pass=high_pass,
-            envelope=True if not (high_pass or any(known.conditioning.mean)) else None,
-            rest=REST if known.rest is None else known.classes[known.rest],
-            **dict(choices),
-        )
-    if choices != Choices():
-        raise InputError(f"Put the layout, rate, channels and label in {recordings} itself.")
-    return choose_datasets(load_corpus(recordings), Settings(dataset=settings.dataset))[0]
+    """With no corpus to say otherwise, these are recordings of the kind that the run knows."""
+    high_pass = known.conditioning.filter.high_pass
+    datasets = load_datasets(
+        recordings,
+        choices,
+        high_pass=high_pass,
+        envelope=True if not (high_pass or any(known.conditioning.mean)) else None,
+        rest=REST if known.rest is None else known.classes[known.rest],
+    )
+    return choose_datasets(datasets, Settings(dataset=settings.dataset))[0]
 
 
 def _in_order(signals: Signals, names: tuple[str, ...]) -> Signals:

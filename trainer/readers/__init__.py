@@ -79,7 +79,7 @@ def read_recordings(path: Path | str, choices: Choices | None = None) -> Iterato
     """Yield the recordings in a file: one, except in MyPredict."""
     path, choices = Path(path), choices or Choices()
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Name its files: see `files` in docs/data.md.")
+        raise InputError(f"{path} is a folder. Give a quoted pattern, such as '{path}/*.csv'.")
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the path of a recording.")
     layout = find_layout(path, choices.layout)
