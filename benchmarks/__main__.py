@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-BENCHMARKS = ("models", "streaming", "accuracy", "width", "peers", "host")
+BENCHMARKS = ("models", "streaming", "application", "accuracy", "width", "peers", "host")
 
 results = []
 for name in sys.argv[1:] or BENCHMARKS:
