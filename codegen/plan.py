@@ -1,9 +1,9 @@
 """Fit a program into the SRAM budget, as fast as it can be made to run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from math import ceil, inf, log2
 
 from liteemg.common.errors import InputError
@@ -27,8 +27,6 @@ BLOB_ORDER = (Region.SRAM, Region.FLASH, Region.PSRAM)
 SEARCH_STEP = 0.95
 ARENA_FLOOR_BYTES = 8192  # less is not worth saving
 LEAST_REUSE_TO_STAGE = 8  # multiplications by each weight
-
-Schedulers = Callable[[frozenset[int]], Scheduler]  # by the tensors that lie in PSRAM
 
 
 @dataclass(frozen=True)
@@ -114,30 +112,23 @@ class Plan:
 def plan_memory(
     bound: Bound, functions: Sequence[Function], board: Board, options: Options
 ) -> Plan:
-    schedulers = cache(partial(Scheduler, bound, board, options.cores))
-    plan = _plan_within(bound, functions, board, options, schedulers)
-    least_bytes = schedulers(frozenset()).least_bytes()
-    if options.sram_kb is None and least_bytes < 1024 * SMALL_SRAM_KB < plan.sram_bytes:
-        less = options.within_sram(SMALL_SRAM_KB)
+    plan = _plan_within(bound, functions, board, options)
+    if options.sram_kb is None and plan.sram_bytes > 1024 * SMALL_SRAM_KB:
         with suppress(InputError):
-            small = _plan_within(bound, functions, board, less, schedulers)
+            small = _plan_within(bound, functions, board, options.within_sram(SMALL_SRAM_KB))
             plan = small if small.cycles <= SMALL_SLOWDOWN * plan.cycles else plan
     return plan
 
 
 def _plan_within(
-    bound: Bound,
-    functions: Sequence[Function],
-    board: Board,
-    options: Options,
-    schedulers: Schedulers,
+    bound: Bound, functions: Sequence[Function], board: Board, options: Options
 ) -> Plan:
     state_bytes = _place_state(bound, board, options)
     taken = MARK_BYTES + state_bytes[Region.SRAM]
     budget = options.sram_bytes - taken
     psram_room = _psram_room(bound, board, options) - state_bytes[Region.PSRAM]
     code_bytes = sum(function.assembly_bytes for function in set(functions))
-    allocation = _fit(bound, board, options, schedulers, budget, psram_room, code_bytes)
+    allocation = _fit(bound, board, options, budget, psram_room, code_bytes)
     staged: frozenset[int] = frozenset()
     if options.preload:
         allocation, staged = _stage(bound, board, allocation, budget)
@@ -197,7 +188,6 @@ def _fit(
     bound: Bound,
     board: Board,
     options: Options,
-    schedulers: Schedulers,
     budget: int,
     psram_room: int,
     code_bytes: int,
@@ -207,7 +197,8 @@ def _fit(
     spill_above, least_sram_bytes = inf, inf
     while True:
         spilled = frozenset(tensor for tensor in sizes if sizes[tensor] > spill_above)
-        allocation = _best_value(bound, schedulers(spilled), budget, code_bytes)
+        scheduler = Scheduler(bound, board, options.cores, spilled, psram_room)
+        allocation = _best_value(bound, scheduler, budget, code_bytes)
         sram_bytes, psram_bytes = allocation.size(Region.SRAM), allocation.size(Region.PSRAM)
         if psram_bytes > psram_room:
             raise _too_little_sram(least_sram_bytes - budget, board, options, psram_is_full=True)

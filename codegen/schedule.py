@@ -65,12 +65,14 @@ class Scheduler:
     """Holds every chain that is possible, so that several budgets can be tried at little cost."""
 
     def __init__(
-        self, bound: Bound, board: Board, cores: int, spilled: frozenset[int] = frozenset()
+        self, bound: Bound, board: Board, cores: int, spilled: frozenset[int], psram_bytes: int
     ) -> None:
         self._bound, self._board, self._cores, self.spilled = bound, board, cores, spilled
         count = len(bound.kernels)
-        wanted = sum(map(bound.payload_bytes, range(count))) + sum(map(bound.buffer_bytes, spilled))
-        in_psram = wanted < board.psram_bytes
+        wanted = sum(bound.payload_bytes(i) for i in range(count) if bound.twins[i][0] == i) + sum(
+            map(bound.buffer_bytes, spilled)
+        )
+        in_psram = wanted <= psram_bytes
         self._weight_line_cycles = board.psram_line_cycles if in_psram else board.flash_line_cycles
         # The bytes of SRAM that are written before each layer and read by it or later.
         changes = [0] * (count + 2)
