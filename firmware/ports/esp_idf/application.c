@@ -1,5 +1,6 @@
 /* The application's port: two tasks, a watchdog and the links. */
 #include "driver/gpio.h"
+#include "esp_heap_caps.h"
 #include "esp_log.h"
 #include "esp_pm.h"
 #include "esp_task_wdt.h"
@@ -11,7 +12,8 @@
 
 #define SENSOR_STACK_BYTES 4096
 #define RECEIVE_BYTES 1024 /* the host's messages are short, and repeated */
-#define IDLE_MHZ 80
+#define IDLE_MHZ 80        /* any less would slow the peripherals' clock too */
+#define WAKEFUL_MICROSECONDS 10000000
 
 static SemaphoreHandle_t frames_came;
 
@@ -37,6 +39,8 @@ static void decide(void *unused) {
         ESP_LOGE("liteemg", "the self-test gave liteemg_app_health %d: no decisions", (int)health);
     liteemg_start_task(acquire, "sensor", SENSOR_STACK_BYTES, LITEEMG_SENSOR_PRIORITY,
                        LITEEMG_SYSTEM_CORE);
+    ESP_LOGI("liteemg", "%u bytes of internal heap are free",
+             (unsigned)heap_caps_get_free_size(MALLOC_CAP_INTERNAL));
     ESP_ERROR_CHECK(esp_task_wdt_add(NULL));
     liteemg_app_run();
 }
@@ -53,10 +57,28 @@ static void watch_pairing_button(void) {
 }
 #endif
 
+static int64_t heard_on_wire_at; /* at first, the start */
+
+#if CONFIG_LITEEMG_LIGHT_SLEEP
+static esp_pm_lock_handle_t wakeful;
+
+/* UART0 is deaf in light sleep, so the chip stays awake for a host that may speak again. */
+static void stay_awake_for_wire(void) {
+    static bool is_held;
+    bool is_wanted = esp_timer_get_time() - heard_on_wire_at < WAKEFUL_MICROSECONDS;
+    if (is_wanted != is_held)
+        ESP_ERROR_CHECK(is_wanted ? esp_pm_lock_acquire(wakeful) : esp_pm_lock_release(wakeful));
+    is_held = is_wanted;
+}
+#endif
+
 void liteemg_port_idle(bool busy) {
     esp_task_wdt_reset();
 #if CONFIG_LITEEMG_BLE
     watch_pairing_button();
+#endif
+#if CONFIG_LITEEMG_LIGHT_SLEEP
+    stay_awake_for_wire();
 #endif
     if (!busy)
         xSemaphoreTake(frames_came, pdMS_TO_TICKS(100));
@@ -66,6 +88,8 @@ uint32_t liteemg_port_milliseconds(void) { return (uint32_t)(esp_timer_get_time(
 
 size_t liteemg_port_link_read(uint8_t *data, size_t size) {
     size_t count = liteemg_wire_read(data, size);
+    if (count)
+        heard_on_wire_at = esp_timer_get_time();
 #if CONFIG_LITEEMG_BLE
     if (count)
         heard_on_ble = false;
@@ -90,6 +114,8 @@ static void slow_down_when_idle(void) {
     esp_pm_config_t power = {.max_freq_mhz = CONFIG_ESP_DEFAULT_CPU_FREQ_MHZ,
                              .min_freq_mhz = IDLE_MHZ};
 #if CONFIG_LITEEMG_LIGHT_SLEEP
+    ESP_ERROR_CHECK(esp_pm_lock_create(ESP_PM_NO_LIGHT_SLEEP, 0, "wire", &wakeful));
+    stay_awake_for_wire();
     power.light_sleep_enable = true;
 #endif
     ESP_ERROR_CHECK(esp_pm_configure(&power));

@@ -27,16 +27,28 @@ static const ble_uuid128_t service_uuid = UUID(1), to_device = UUID(2), to_host 
 /* The longest packet, its time on the air, and what it leaves beside the headers. */
 enum { PACKET_BYTES = 251, PACKET_MICROSECONDS = 2120, PAYLOAD_BYTES = 244, ATT_HEADER_BYTES = 3 };
 
-static atomic_uint trusted = BLE_HS_CONN_HANDLE_NONE; /* a connection, encrypted and bonded */
+/* A notification takes two of NimBLE's buffers, and the answer to a host's write takes one. */
+enum { LEAST_FREE_BUFFERS = 8 };
+enum { PAIRING_MS = 35000, SETTLING_MS = 100 };
+
+static atomic_uint current = BLE_HS_CONN_HANDLE_NONE;
 static uint16_t to_host_handle;
 static StreamBufferHandle_t received;
+static struct ble_npl_callout deadline;
+
+/* NimBLE is asked each time, since it may end a connection untold and reuse its handle. */
+static bool is_trusted(uint16_t connection) {
+    struct ble_gap_conn_desc peer;
+    return ble_gap_conn_find(connection, &peer) == 0 && peer.sec_state.encrypted &&
+           peer.sec_state.bonded;
+}
 
 static int on_write(uint16_t connection, uint16_t attribute, struct ble_gatt_access_ctxt *access,
                     void *unused) {
     (void)attribute, (void)unused;
     uint8_t data[PAYLOAD_BYTES];
     uint16_t size;
-    if (connection != trusted || access->op != BLE_GATT_ACCESS_OP_WRITE_CHR)
+    if (!is_trusted(connection) || access->op != BLE_GATT_ACCESS_OP_WRITE_CHR)
         return BLE_ATT_ERR_INSUFFICIENT_AUTHEN;
     if (ble_hs_mbuf_to_flat(access->om, data, sizeof data, &size) != 0)
         return BLE_ATT_ERR_INVALID_ATTR_VALUE_LEN;
@@ -70,25 +82,39 @@ static bool has_bond(const struct ble_gap_conn_desc *peer) {
     return ble_store_read_peer_sec(&key, &bond) == 0;
 }
 
-static void on_connect(uint16_t connection) {
+static void advertise(void);
+
+/* There is room for one connection, so a stranger must not keep it. */
+static void on_deadline(struct ble_npl_event *unused) {
+    (void)unused;
+    uint16_t connection = (uint16_t)current;
+    if (ble_gap_conn_find(connection, NULL) != 0)
+        advertise();
+    else if (!is_trusted(connection))
+        ble_gap_terminate(connection, BLE_ERR_AUTH_FAIL);
+}
+
+/* NimBLE reports a failure before it frees the connection, so advertising has to wait. */
+static void on_connect(uint16_t connection, bool succeeded) {
     struct ble_gap_conn_desc peer;
-    if (ble_gap_conn_find(connection, &peer) != 0)
+    current = connection;
+    ble_npl_callout_reset(&deadline,
+                          ble_npl_time_ms_to_ticks32(succeeded ? PAIRING_MS : SETTLING_MS));
+    if (!succeeded || ble_gap_conn_find(connection, &peer) != 0)
         return;
     if (!ble_hs_cfg.sm_bonding && !has_bond(&peer))
         ble_gap_terminate(connection, BLE_ERR_AUTH_FAIL);
     else if (!peer.sec_state.encrypted)
-        ble_gap_security_initiate(connection); /* after 30 s this fails, and frees the radio */
+        ble_gap_security_initiate(connection);
 }
 
+/* This may come before on_connect, which waits for the host's version and features. */
 static void on_encryption(uint16_t connection, bool succeeded) {
-    struct ble_gap_conn_desc peer;
-    if (!succeeded || ble_gap_conn_find(connection, &peer) != 0 || !peer.sec_state.encrypted ||
-        !peer.sec_state.bonded) {
-        trusted = BLE_HS_CONN_HANDLE_NONE;
+    if (!succeeded || !is_trusted(connection)) {
         ble_gap_terminate(connection, BLE_ERR_AUTH_FAIL);
         return;
     }
-    trusted = connection;
+    current = connection;
     /* The host may refuse any of these, and the link is then only slower. */
     const struct ble_gap_upd_params brisk = {.itvl_min = BLE_GAP_CONN_ITVL_MS(15),
                                              .itvl_max = BLE_GAP_CONN_ITVL_MS(15),
@@ -106,16 +132,11 @@ static int on_repeated_pairing(uint16_t connection) {
     return forgotten ? BLE_GAP_REPEAT_PAIRING_RETRY : BLE_GAP_REPEAT_PAIRING_IGNORE;
 }
 
-static void advertise(void);
-
 static int on_event(struct ble_gap_event *event, void *unused) {
     (void)unused;
     switch (event->type) {
     case BLE_GAP_EVENT_CONNECT:
-        if (event->connect.status == 0)
-            on_connect(event->connect.conn_handle);
-        else
-            advertise();
+        on_connect(event->connect.conn_handle, event->connect.status == 0);
         return 0;
     case BLE_GAP_EVENT_ENC_CHANGE:
         on_encryption(event->enc_change.conn_handle, event->enc_change.status == 0);
@@ -131,14 +152,15 @@ static int on_event(struct ble_gap_event *event, void *unused) {
 }
 
 static void advertise(void) {
-    trusted = BLE_HS_CONN_HANDLE_NONE;
+    if (ble_gap_adv_active())
+        return;
     const struct ble_hs_adv_fields fields = {
         .flags = BLE_HS_ADV_F_DISC_GEN | BLE_HS_ADV_F_BREDR_UNSUP,
         .uuids128 = &service_uuid,
         .num_uuids128 = 1,
         .uuids128_is_complete = 1,
     };
-    const char *name = ble_svc_gap_device_name();
+    const char *name = CONFIG_BT_NIMBLE_SVC_GAP_DEVICE_NAME;
     const struct ble_hs_adv_fields response = {
         .name = (const uint8_t *)name, .name_len = strlen(name), .name_is_complete = 1};
     const struct ble_gap_adv_params slowly = {.conn_mode = BLE_GAP_CONN_MODE_UND,
@@ -164,6 +186,7 @@ void liteemg_ble_setup(void) {
     received = xStreamBufferCreateStatic(sizeof bytes - 1, 1, bytes, &buffer);
 
     ESP_ERROR_CHECK(nimble_port_init());
+    ble_npl_callout_init(&deadline, nimble_port_get_dflt_eventq(), on_deadline, NULL);
     ble_hs_cfg.sync_cb = advertise;
     ble_hs_cfg.store_status_cb = ble_store_util_status_rr;
     ble_hs_cfg.sm_io_cap = BLE_HS_IO_NO_INPUT_OUTPUT;
@@ -183,10 +206,10 @@ size_t liteemg_ble_read(uint8_t *data, size_t size) {
     return xStreamBufferReceive(received, data, size, 0);
 }
 
-/* Returns how many bytes went, or 0 if NimBLE has no buffer free. */
+/* Returns how many bytes went, or 0 if NimBLE is short of buffers. */
 static size_t notify(uint16_t connection, const uint8_t *data, size_t size) {
     uint16_t mtu = ble_att_mtu(connection);
-    if (mtu <= ATT_HEADER_BYTES)
+    if (mtu <= ATT_HEADER_BYTES || os_msys_num_free() < LEAST_FREE_BUFFERS)
         return 0;
     size = size < (size_t)mtu - ATT_HEADER_BYTES ? size : (size_t)mtu - ATT_HEADER_BYTES;
     struct os_mbuf *packet = ble_hs_mbuf_from_flat(data, (uint16_t)size);
@@ -195,8 +218,8 @@ static size_t notify(uint16_t connection, const uint8_t *data, size_t size) {
 
 bool liteemg_ble_write(const uint8_t *data, size_t size) {
     for (TickType_t waited = 0; size;) {
-        uint16_t connection = (uint16_t)trusted;
-        if (connection == BLE_HS_CONN_HANDLE_NONE || waited > LITEEMG_WRITE_TICKS)
+        uint16_t connection = (uint16_t)current;
+        if (!is_trusted(connection) || waited > LITEEMG_WRITE_TICKS)
             return false;
         size_t sent = notify(connection, data, size);
         data += sent, size -= sent;

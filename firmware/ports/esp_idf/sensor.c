@@ -1,5 +1,5 @@
 /* An example to replace with your own driver: amplified electrodes on ADC1, from GPIO 1 upwards,
- * each resting at half of its range. */
+ * each resting at half of its range. While it runs, ESP-IDF keeps the chip from light sleep. */
 #include <stdatomic.h>
 #include <string.h>
 
@@ -11,11 +11,14 @@
 #define BLOCK_BYTES (LITEEMG_APP_BLOCK_FRAMES * LITEEMG_APP_CHANNELS * SOC_ADC_DIGI_RESULT_BYTES)
 #define BLOCKS_HELD 4
 #define HIGHEST_READING 4095
+#define TIMER_HERTZ 2500000 /* conversions are a whole number of its ticks apart */
 
-_Static_assert(LITEEMG_APP_CHANNELS <= SOC_ADC_MAX_CHANNEL_NUM &&
-                   CONVERSION_RATE >= SOC_ADC_SAMPLE_FREQ_THRES_LOW &&
-                   CONVERSION_RATE <= SOC_ADC_SAMPLE_FREQ_THRES_HIGH,
-               "ADC1 cannot give these channels at this rate: put your own driver in sensor.c");
+_Static_assert(
+    LITEEMG_APP_CHANNELS <= SOC_ADC_MAX_CHANNEL_NUM &&
+        CONVERSION_RATE >= SOC_ADC_SAMPLE_FREQ_THRES_LOW &&
+        CONVERSION_RATE <= SOC_ADC_SAMPLE_FREQ_THRES_HIGH &&
+        TIMER_HERTZ % CONVERSION_RATE <= TIMER_HERTZ / 100,
+    "ADC1 cannot give these channels within 1% of this rate: put your own driver in sensor.c");
 
 static adc_continuous_handle_t adc;
 static atomic_uint lost_blocks;

@@ -1,3 +1,4 @@
+#include "esp_log.h"
 #include "liteemg_esp.h"
 #include "nvs_flash.h"
 
@@ -5,9 +6,11 @@
 
 static nvs_handle_t storage;
 
+/* What other firmware left may be unreadable. It is not erased unasked: it may be someone's data.
+ */
 void liteemg_storage_setup(void) {
-    ESP_ERROR_CHECK(nvs_flash_init()); /* never erased unasked: it holds the bonds and the record */
-    ESP_ERROR_CHECK(nvs_open("liteemg", NVS_READWRITE, &storage));
+    if (nvs_flash_init() != ESP_OK || nvs_open("liteemg", NVS_READWRITE, &storage) != ESP_OK)
+        ESP_LOGE("liteemg", "NVS is unusable, so nothing is stored; `pio run -t erase` clears it");
 }
 
 bool liteemg_port_load(void *data, size_t size) {

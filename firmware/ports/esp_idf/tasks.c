@@ -4,6 +4,8 @@
 #include "esp_err.h"
 #include "liteemg_esp.h"
 
+#define KERNEL_STACK_BYTES 4096
+
 void liteemg_start_task(void (*run)(void *), const char *name, uint32_t stack_bytes, int priority,
                         int core) {
     if (xTaskCreatePinnedToCore(run, name, stack_bytes, NULL, priority, NULL, core) != pdPASS)
@@ -27,8 +29,8 @@ static void IRAM_ATTR do_second_work(void *unused) {
 void liteemg_second_core_setup(void) {
     static StaticSemaphore_t storage;
     work_given = xSemaphoreCreateBinaryStatic(&storage);
-    liteemg_start_task(do_second_work, "second core", LITEEMG_MODEL_STACK_BYTES,
-                       LITEEMG_MODEL_PRIORITY, LITEEMG_SYSTEM_CORE);
+    liteemg_start_task(do_second_work, "second core", KERNEL_STACK_BYTES, LITEEMG_MODEL_PRIORITY,
+                       LITEEMG_SYSTEM_CORE);
 }
 
 void IRAM_ATTR liteemg_port_start_second_core(void *user, void (*work)(void *), void *argument) {
