@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from liteemg.common.errors import InputError
-from liteemg.common.files import replacing
+from liteemg.common.files import replacing, write_whole
 
 from .application import Application, describe_application
 from .boards import load_board
@@ -178,13 +178,13 @@ def _save(
         remove_build(folder)
     remove_deployment(folder)
     # This comes first, so that compiling again may replace what an interruption leaves.
-    _write(folder / DEPLOYMENT, record.model_dump_json().encode())
+    write_whole(folder / DEPLOYMENT, record.model_dump_json().encode())
     if parts.gate:
         parts.gate.save(folder / "gate")
     for name, content in sources.items():
-        _write(folder / "app" / name, content)
+        write_whole(folder / "app" / name, content)
     for name, model in host.items():
-        _write(folder / name, model.SerializeToString())
+        write_whole(folder / name, model.SerializeToString())
     if parts.tokens:
         _write_tokens(folder / "tokens.npz", parts.tokens)
     return _with_project(load_deployment(folder))
@@ -200,11 +200,6 @@ def _with_project(deployment: Deployment) -> Deployment:
     else:
         remove_project(folder)
     return deployment
-
-
-def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
 
 
 def _write_tokens(path: Path, tokens: Tokens) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from liteemg.common.documents import require_format
-from liteemg.common.files import replacing
+from liteemg.common.files import write_whole
 
 from .boards import Board
 from .build import Build, Manifest
@@ -140,14 +140,14 @@ def _write_unless_edited(project: Path, contents: Mapping[str, bytes]) -> None:
         present = content_hash(path.read_bytes()) if path.exists() else None
         if present not in (None, recorded.get(name), hashes.get(name)):
             if name in contents and hashes[name] != recorded.get(name):
-                _write(offered, contents[name])
+                write_whole(offered, contents[name])
             continue
         offered.unlink(missing_ok=True)
         if name not in contents:
             path.unlink(missing_ok=True)
         elif present != hashes[name]:  # or its new date would have all of ESP-IDF built again
-            _write(path, contents[name])
-    _write(project / _RECORD, json.dumps({"format": FORMAT_VERSION, "files": hashes}).encode())
+            write_whole(path, contents[name])
+    write_whole(project / _RECORD, json.dumps({"format": FORMAT_VERSION, "files": hashes}).encode())
 
 
 def _recorded(project: Path) -> dict[str, str]:
@@ -163,8 +163,3 @@ def _recorded(project: Path) -> dict[str, str]:
 def content_hash(content: bytes) -> str:
     """Git may have changed the line endings, which is no edit."""
     return sha256(content.replace(b"\r\n", b"\n")).hexdigest()
-
-
-def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)

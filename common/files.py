@@ -14,3 +14,8 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch = Path(folder, path.name)
         yield scratch
         scratch.replace(path)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
