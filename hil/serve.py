@@ -172,16 +172,18 @@ def record(
 
 def _save(path: Path, deployment: Deployment, counts: Array, shown: list[tuple[int, Cue]]) -> None:
     application = deployment.application
-    labels, repetitions = np.full(len(counts), "-", object), np.ones(len(counts), np.int16)
-    for start, cue in shown:
-        labels[start:], repetitions[start:] = "-", cue.repetition
-        labels[start + application.frames(REACTION_SECONDS) :] = cue.label
+    starts, cues = zip(*shown, strict=True)
+    frames = np.arange(len(counts))
+    cued = np.maximum(np.searchsorted(starts, frames, side="right") - 1, 0)
+    has_reacted = frames >= np.array(starts)[cued] + application.frames(REACTION_SECONDS)
+    labels = np.array([*(cue.label for cue in cues), "-"])[np.where(has_reacted, cued, -1)]
+    repetitions = np.array([cue.repetition for cue in cues], np.int16)[cued]
     signal = counts if application.gain == 1 else (counts * application.gain).astype(np.float32)
     with replacing(path) as scratch:
         np.savez_compressed(
             scratch,
             emg=signal,
             rate=application.rate,
-            label=labels.astype(str),
+            label=labels,
             repetition=repetitions,
         )
