@@ -9,11 +9,11 @@ CONTROL_LIMIT_MS = 200
 LINK_BYTES_PER_SECOND = 50_000  # what BLE reaches, to a PC or a phone
 AIR_BYTES_PER_SECOND = 87_500  # while the radio is on, at 1 Mbit/s
 
-# From the ESP32-S3's data sheet, at 240 MHz. The last two come on top of the first.
+# From the ESP32-S3's data sheet. The last two come on top of the first.
 VOLTS = 3.3
-IDLE_MA = 33
-BUSY_MA = {1: 50, 2: 69}  # by cores: 128-bit accesses, and 10 mA for the external memory
-RADIO_MA = 143  # sending at 0 dBm
+IDLE_MA = 22  # at 80 MHz, where a driver that samples by DMA holds the clock
+BUSY_MA = {1: 60, 2: 80}  # by cores: 128-bit accesses at 240 MHz, and 10 mA for external memory
+RADIO_MA = 154  # sending at 0 dBm
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Assumptions:
             "A gesture is taken to be recognised once it fills half the window, and then to wait "
             "for half the time between decisions.",
             f"{awake}, and the battery holds {self.battery_mah:g} mAh.",
-            f"At {VOLTS} V the chip draws {IDLE_MA} mA while it waits for samples, "
+            f"At {VOLTS} V the chip draws {IDLE_MA} mA while it waits for samples at 80 MHz, "
             f"{BUSY_MA[cores]} mA more while it computes, and {RADIO_MA} mA more while it sends. "
             "The sensor, sleep and the upkeep of a connection are left out.",
         ]

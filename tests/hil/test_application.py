@@ -428,7 +428,7 @@ def test_the_plan_sets_the_scenarios_side_by_side(files):
     assert 56 * 40 < split.wake_payload_bytes < 1.2 * 56 * 40
     assert split.link_ms == pytest.approx(split.payload_bytes / 50, rel=0.1)
     assert edge.latency_ms < edge.wake_latency_ms < edge.onset_delay_ms
-    assert split.battery_hours < edge.battery_hours < 500 / 33
+    assert split.battery_hours < edge.battery_hours < 500 / 22
     assert result.as_dict()["recommended"] == "edge"
     slow = replace(result, rows=result.rows | {Mode.EDGE: replace(edge, latency_ms=900)})
     assert slow.recommendation()[0] is Mode.OFFLOAD

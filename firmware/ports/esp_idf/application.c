@@ -12,7 +12,6 @@
 
 #define SENSOR_STACK_BYTES 4096
 #define RECEIVE_BYTES 1024 /* the host's messages are short, and repeated */
-#define IDLE_MHZ 80        /* any less would slow the peripherals' clock too */
 #define WAKEFUL_MICROSECONDS 10000000
 
 static SemaphoreHandle_t frames_came;
@@ -108,11 +107,11 @@ bool liteemg_port_link_write(const uint8_t *data, size_t size) {
     return liteemg_wire_write(data, size);
 }
 
-/* The scheduler raises the clock whenever a task runs. */
+/* The scheduler raises the clock whenever a task runs, and a driver while its device needs it. */
 static void slow_down_when_idle(void) {
 #if CONFIG_PM_ENABLE
     esp_pm_config_t power = {.max_freq_mhz = CONFIG_ESP_DEFAULT_CPU_FREQ_MHZ,
-                             .min_freq_mhz = IDLE_MHZ};
+                             .min_freq_mhz = CONFIG_XTAL_FREQ};
 #if CONFIG_LITEEMG_LIGHT_SLEEP
     ESP_ERROR_CHECK(esp_pm_lock_create(ESP_PM_NO_LIGHT_SLEEP, 0, "wire", &wakeful));
     stay_awake_for_wire();
