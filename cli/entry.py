@@ -1,5 +1,6 @@
 """What the two commands share: their settings, and errors as one line and an exit status."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -23,6 +24,8 @@ def application(summary: str, command_modules: list[str]) -> typer.Typer:
 
 
 def run(summary: str, command_modules: list[str]) -> None:
+    gc.set_threshold(50_000)  # or a tenth of a short command goes on searching for cycles
+    bytes(30 << 20)  # once it has freed so large a block, glibc keeps memory for NumPy's next array
     try:
         application(summary, command_modules)()
     except (LiteEmgError, OSError) as error:

@@ -1,6 +1,6 @@
 """Watch the float model on calibration data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
@@ -28,6 +28,8 @@ class Observed:
     highs: Array
     power: Array  # every sample's mean square
     kept: Array  # a few whole samples x rows x columns x channels
+    # Slow to find and wanted several times: with a scale for each channel, and without.
+    usual_ranges: dict[bool, tuple[float, float]] = field(default_factory=dict)
 
 
 def calibrate(source: Source, graph: Graph, samples: Samples) -> dict[Value, Observed]:
@@ -73,7 +75,8 @@ def _unobserved(value: Value, count: int, kept_count: int) -> Observed:
     channels = 1 if value.packed else value.shape.channels
     cells = (count, min(-(-LEAST_CELLS // channels), value.shape.size // channels), channels)
     shapes = cells, cells, (count,), (kept_count, *value.shape)
-    return Observed(*(np.empty(shape, np.float32) for shape in shapes))
+    lows, highs, power, kept = (np.empty(shape, np.float32) for shape in shapes)
+    return Observed(lows, highs, power, kept)
 
 
 def _record(observed: Observed, rows: slice, real: Array) -> None:

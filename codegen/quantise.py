@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from liteemg.common.errors import InputError
+from liteemg.common.parallel import in_parallel
 
 from .calibrate import Observed
 from .encoding import Array, Encoding
@@ -109,10 +110,8 @@ class _Attempt:
 
         largest = max(value.shape.size for value in (output, *operator.inputs))
         step = max(BATCH_ELEMENTS // largest, 1)
-        results = [
-            arithmetic.reference(*(each.stored[start : start + step] for each in inputs))
-            for start in range(0, self._count, step)
-        ]
+        batches = [[x.stored[at : at + step] for x in inputs] for at in range(0, self._count, step)]
+        results = list(in_parallel(lambda batch: arithmetic.reference(*batch), batches))
         self._define(output, encoding, np.concatenate(results) if results else None)
         if results:
             self.sqnr_db[output] = _typical_sqnr_db(self._operands[output])

@@ -19,10 +19,13 @@ def choose_encoding(observed: Observed, bits: int, per_channel: bool, method: st
     lows, highs = np.minimum(observed.lows / spread, 0), np.maximum(observed.highs / spread, 0)
     low, high = float(lows.min()), float(highs.max())
     if method == "robust":
-        # A cell's extreme stands for some of its other elements too.
-        cell = observed.kept[0].size / lows[0].size
-        weights = np.broadcast_to(spread**2, lows.shape[1:]).ravel()
-        usual = _least_error_range(lows, highs, weights / weights.sum() / np.sqrt(cell))
+        if per_channel not in observed.usual_ranges:
+            # A cell's extreme stands for some of its other elements too.
+            cell = observed.kept[0].size / lows[0].size
+            weights = np.broadcast_to(spread**2, lows.shape[1:]).ravel()
+            weights = weights / weights.sum() / np.sqrt(cell)
+            observed.usual_ranges[per_channel] = _least_error_range(lows, highs, weights)
+        usual = observed.usual_ranges[per_channel]
         if bits == 8:
             low, high = usual[0] * _headroom(-lows), usual[1] * _headroom(highs)
         else:
@@ -74,7 +77,9 @@ def _least_error_range(lows: Array, highs: Array, weights: Array) -> tuple[float
     """Minimise the mean over samples of the RMS error, which one wild sample cannot dominate."""
     (bottoms, below), (tops, above) = (_clipping(side, weights) for side in (-lows, highs))
     rounding = ((bottoms[:, None] + tops) / 255) ** 2 / 12
-    error = np.sqrt(rounding[..., None] + below[:, None] + above).mean(axis=-1)
+    squares = rounding[..., None] + below[:, None]
+    squares += above
+    error = np.sqrt(squares, out=squares).mean(axis=-1)
     bottom, top = np.unravel_index(error.argmin(), error.shape)
     return -float(bottoms[bottom]), float(tops[top])
 

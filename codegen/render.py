@@ -1,12 +1,14 @@
 """Render the Jinja templates."""
 
 import re
+import zlib
 from functools import cache
 from itertools import count
 from math import prod
+from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
 
 from .kernel import round_up
 
@@ -36,7 +38,10 @@ def c_comment(text: object) -> str:
 
 @cache
 def _environment() -> Environment:
+    # Jinja checks each template's text, but not the settings and filters that it was compiled with.
+    settings = zlib.crc32(Path(__file__).read_bytes())
     environment = Environment(
+        bytecode_cache=FileSystemBytecodeCache(pattern=f"liteemg-{settings:08x}-%s"),
         loader=PackageLoader("liteemg.templates", "."),
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -1,7 +1,7 @@
 """Spread work that leaves Python's lock, such as NumPy's or a child process's, over the cores."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -16,10 +16,14 @@ def core_count() -> int:
 
 
 def in_parallel(
-    function: Callable[[Item], Result], items: Iterable[Item], most_threads: int | None = None
+    function: Callable[[Item], Result], items: Sequence[Item], most_threads: int | None = None
 ) -> Iterator[Result]:
     """As `map`. After an error or Ctrl-C, no further item is begun."""
-    pool = ThreadPoolExecutor(min(core_count(), most_threads or core_count()))
+    threads = min(core_count(), len(items), most_threads or len(items))
+    if threads <= 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(threads)
     try:
         yield from pool.map(function, items)
     finally:

@@ -106,7 +106,7 @@ def compile_for_host(
         return f"{index}.o"
 
     def build(units: Sequence[Path], program: Path) -> None:
-        objects = in_parallel(compile_one, enumerate(map(Path.absolute, units)))
+        objects = in_parallel(compile_one, list(enumerate(map(Path.absolute, units))))
         call("link", *objects, "-lm", "-o", program)
 
     executable = folder / ("harness.exe" if sys.platform == "win32" else "harness")

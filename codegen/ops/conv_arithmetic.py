@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..byte_product import MOST_PRODUCTS, OFFSET, byte_product, offset_bytes
 from ..encoding import Array
 from ..kernel import Kernel, Layout, Reach, Shape
 from ..program import Arithmetic
@@ -61,19 +62,25 @@ class IntegerConvolution(Arithmetic):
 
     @cached_property
     def _matrices(self) -> Array:
-        """The weights as floats that add exactly, so that BLAS can do the work."""
+        """The weights as bytes for `byte_product`, or else as floats that BLAS adds exactly."""
         matrices = self.weights.reshape(self.groups, len(self.weights) // self.groups, -1)
+        if matrices.itemsize == 1 and matrices.shape[2] <= MOST_PRODUCTS and not self.depthwise:
+            return offset_bytes(matrices.mT)
         largest = np.abs(matrices.astype(np.int64)).sum(axis=2).max() << 8 * matrices.itemsize - 1
         return matrices.astype(np.float32 if largest <= 1 << 24 else np.float64).mT
 
     def _sums(self, samples: Array) -> Array:
         exact = self._matrices.dtype
-        seen = patches(samples.astype(exact), self.rows, self.columns, self.input_zero)
+        if exact == np.uint8:
+            held, zero, multiply = offset_bytes(samples), self.input_zero + OFFSET, byte_product
+        else:
+            held, zero, multiply = samples.astype(exact), self.input_zero, np.matmul
+        seen = patches(held, self.rows, self.columns, zero)
         if self.depthwise:
             taps = np.moveaxis(self.weights[..., 0], 0, -1).astype(exact, order="C")
             sums = np.einsum("nrcyxk,yxk->nrck", seen, taps)
         else:
-            sums = np.moveaxis(by_group(seen, self.groups) @ self._matrices, 0, 1)
+            sums = np.moveaxis(multiply(by_group(seen, self.groups), self._matrices), 0, 1)
         return np.asarray(sums).reshape(*seen.shape[:3], -1)
 
     def _finish(self, sums: Array) -> Array:
