@@ -83,11 +83,13 @@ bool liteemg_port_link_write(const uint8_t *data, size_t size) {
     return true;
 }
 
+#ifndef ESP_PLATFORM /* whose port has these itself */
 void liteemg_port_start_second_core(void *user, void (*work)(void *), void *argument) {
     hil_port_start_second_core(user, work, argument);
 }
 
 void liteemg_port_join_second_core(void *user) { hil_port_join_second_core(user); }
+#endif
 
 static uint64_t cycles(void) {
     hil_cycles now;

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import socket
 import struct
+import subprocess
 import sys
 import threading
 from contextlib import ExitStack, closing, contextmanager
@@ -20,7 +22,7 @@ from liteemg.codegen.project import planned_settings
 from liteemg.common.errors import TargetError
 from liteemg.hil import boards, flash
 from liteemg.hil.boards import Access, holding
-from liteemg.hil.harness import build_for_host, build_for_simulator
+from liteemg.hil.harness import FIRMWARE, build_for_host, build_for_simulator
 from liteemg.hil.process_port import ProcessPort
 from liteemg.hil.protocol import Status, decode_frame, encode_frame
 from liteemg.hil.sim import simulator_command
@@ -161,6 +163,21 @@ def test_each_program_of_a_scenario_is_flashed_in_turn(
         assert command("hil", "verify", build, *arguments, "--no-flash")[0] == unflashed_status
     assert status == 0 and "start" in printed
     assert len(bench.uploads()) == 3 and len({project for project, _ in bench.uploads()}) == 1
+
+
+def test_the_replay_defines_nothing_that_the_boards_port_does(tmp_path):
+    edge = band.deploy(band.write_files(tmp_path), tmp_path / "build", "edge", cores=2)
+    includes = [f"-I{each}" for each in (FIRMWARE / "runtime", *edge.source_folders)]
+    command = ["gcc", "-DESP_PLATFORM", *includes, "-E", FIRMWARE / "replay/application.c"]
+    port = "".join(
+        (FIRMWARE / "ports/esp_idf" / name).read_text() for name in stand_in_pio.NEEDS_ESP_IDF
+    )
+    ours, theirs = (
+        set(re.findall(r"\b(liteemg_port_\w+)\([^;{]*\) \{", text))
+        for text in (subprocess.check_output(command, text=True), port)
+    )
+    assert "liteemg_port_idle" in ours and "liteemg_port_join_second_core" in theirs
+    assert not ours & theirs
 
 
 def test_platformio_failing_or_hanging_is_status_3(bench, firmware, hil_verify, monkeypatch):
