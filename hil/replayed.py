@@ -25,7 +25,8 @@ from .harness import FIRMWARE, RUNTIME, compile_for_host
 from .protocol import Link
 from .targets import Target, board_target, process_target, work
 from .wearer import last_record, read_flash, record_size
-from .xtensa.toolchain import build_elf
+from .xtensa.build_cache import built_lately
+from .xtensa.toolchain import build_elf, find_toolchain, host_compiler
 
 CODER_DIGEST = "liteemg_coding.c"
 RECORD_BUFFER = 1
@@ -103,16 +104,32 @@ def prepare_replay(
             yield prepared
         return
     with tempfile.TemporaryDirectory(prefix="liteemg-") as scratch:
-        built = Path(scratch, "replay.elf")
-        try:
+        built = Path(scratch, "replay.exe")
+
+        def build() -> Path:
             if target == "host":
-                sources.append(FIRMWARE / "ports" / "host.c")
-                built = compile_for_host(sources, Path(scratch), includes, strict)
-            else:
-                build_elf([*sources, FIRMWARE / "ports" / "simulator.c"], built, board, includes)
+                port = FIRMWARE / "ports" / "host.c"
+                return compile_for_host([*sources, port], Path(scratch), includes, strict)
+            build_elf([*sources, FIRMWARE / "ports" / "simulator.c"], built, board, includes)
+            return built
+
+        choices = repr((target, program, strict, board)).encode()
+        try:
+            built_lately(built, [choices, *_ingredients(target, folders)], build)
         except InputError as error:
             raise _stale(deployment) or error from None
         yield process_target(target, built, board, operations, strict)
+
+
+def _ingredients(target: str, folders: Iterable[Path]) -> Iterator[bytes]:
+    """The compiler, the code that drives it, and every file that it could read."""
+    compiler = Path(host_compiler() if target == "host" else find_toolchain().compiler)
+    yield f"{compiler} {compiler.stat().st_mtime}".encode()
+    here = Path(__file__).parent
+    paths = [here / "harness.py", here / "replayed.py", *here.glob("xtensa/*.py")]
+    paths += [path for folder in (FIRMWARE, *folders) for path in folder.rglob("*")]
+    for path in sorted(path for path in paths if path.is_file() and path.suffix != ".pyc"):
+        yield from (path.name.encode(), path.read_bytes())
 
 
 def _stale(deployment: Deployment) -> InputError | None:

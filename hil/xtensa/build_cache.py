@@ -1,6 +1,7 @@
 """Keep what is slow to build in the user's cache, under a key made of all that went into it."""
 
 import hashlib
+import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -9,11 +10,12 @@ from platformdirs import user_cache_path
 
 from liteemg.common.files import replacing
 
+_KEPT = 8  # each may hold megabytes of weights
+
 
 def built_once(name: str, ingredients: Iterable[bytes], build: Callable[[Path], None]) -> Path:
     """The cached file `name`, which `build` writes, in a scratch folder, if it is not there yet."""
-    key = hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in ingredients))
-    path = user_cache_path("liteemg") / key.hexdigest()[:24] / name
+    path = user_cache_path("liteemg") / _key(ingredients) / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name("lock")):
@@ -21,3 +23,25 @@ def built_once(name: str, ingredients: Iterable[bytes], build: Callable[[Path], 
                 with replacing(path) as scratch:
                     build(scratch)
     return path
+
+
+def built_lately(path: Path, ingredients: Iterable[bytes], build: Callable[[], Path]) -> None:
+    """Put at `path` what `build` makes, or a copy if it is among the last few that were built."""
+    folder = user_cache_path("liteemg") / "lately"
+    folder.mkdir(parents=True, exist_ok=True)
+    kept, lock = folder / f"{_key(ingredients)}.built", FileLock(folder / "lock")
+    with lock:
+        if kept.exists():
+            shutil.copy(kept, path)
+            return
+    build().replace(path)
+    with lock:
+        with replacing(kept) as scratch:
+            shutil.copy(path, scratch)
+        for old in sorted(folder.glob("*.built"), key=lambda each: -each.stat().st_mtime)[_KEPT:]:
+            old.unlink()
+
+
+def _key(ingredients: Iterable[bytes]) -> str:
+    parts = (hashlib.sha256(part).digest() for part in ingredients)
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:24]

@@ -16,6 +16,7 @@ from liteemg.codegen.deployment import load_deployment
 from liteemg.codegen.project import content_hash
 from liteemg.codegen.scenarios import Mode
 from liteemg.common.errors import InputError, TargetError
+from liteemg.hil import replayed
 from liteemg.hil.decisions import Settings
 from liteemg.hil.replay import Stream, replay
 from liteemg.hil.serve import serve
@@ -99,6 +100,15 @@ def test_one_weight_a_step_away_is_found_by_its_hash_and_without_it(build):
     hashes = (f"{zlib.crc32(each):#010x}".encode() for each in (sound, weights))
     change(build / "app/liteemg_app_config.c", *hashes)
     with pytest.raises(TargetError, match="known-answer"):
+        start(build)
+
+
+def test_a_program_is_built_again_only_if_a_source_has_changed(build, monkeypatch):
+    start(build)
+    monkeypatch.setattr(replayed, "compile_for_host", lambda *_: pytest.fail("it was built"))
+    assert start(build).window == 0
+    change(build / "app/liteemg_app_config.h", b"Generated", b"generated")
+    with pytest.raises(pytest.fail.Exception):
         start(build)
 
 
