@@ -23,16 +23,24 @@ class Bound:
     reaches: tuple[tuple[Reach | None, ...], ...]  # one for each input of each layer
     streaming: Streaming | None
     carried: dict[int, Carried]  # the tensors that slide from one window to the next
+    lasting: frozenset[int] = frozenset()  # of those, the ones whose only buffer is their store
 
     @cached_property
     def last_reader(self) -> dict[int, int]:
         return {t: index for index, layer in enumerate(self.program.layers) for t in layer.inputs}
 
     @cached_property
+    def handed_to(self) -> dict[int, int]:
+        """For a carried tensor, the first layer that reads it and is not carried itself."""
+        layers = reversed(list(enumerate(self.program.layers)))
+        others = ((index, layer) for index, layer in layers if layer.output not in self.carried)
+        return {t: index for index, layer in others for t in layer.inputs if t in self.carried}
+
+    @cached_property
     def stores(self) -> dict[int, Store]:
         """A stream's state is its window, and then these."""
-        start = self._window_bytes
-        return lay_out_stores(self.program, self.layouts, self.reaches, self.carried, start)
+        whole, start = {*self.handed_to, *self.lasting}, self._window_bytes
+        return lay_out_stores(self.program, self.layouts, self.reaches, self.carried, whole, start)
 
     @property
     def state_bytes(self) -> int:
@@ -45,7 +53,7 @@ class Bound:
     @cached_property
     def activations(self) -> dict[int, int]:
         """The tensors that need room only during a run, each with the layer that writes it."""
-        others = {port.tensor for port in self.program.outputs}
+        others = {port.tensor for port in self.program.outputs} | self.lasting
         layers = enumerate(self.program.layers)
         return {layer.output: index for index, layer in layers if layer.output not in others}
 

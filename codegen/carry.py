@@ -20,7 +20,9 @@ class Carrier:
     def keep(self, index: int, written: range, origin: Address) -> Iterator[Work]:
         """Copy the rows that later hops need, of those that a whole run has just written."""
         tensor = self._bound.program.layers[index].output
-        for run in self._bound.stores[tensor].runs if tensor in self._bound.stores else ():
+        if tensor not in self._bound.carried or tensor in self._bound.lasting:
+            return
+        for run in self._bound.stores[tensor].runs:
             if rows := range(max(run.start, written.start), min(run.stop, written.stop)):
                 yield Work(index, move=self._copy(tensor, rows, self._origin(tensor, rows), origin))
 
@@ -36,13 +38,13 @@ class Carrier:
                 yield from self._compute(index, range(first, min(first + height, rows.stop)))
 
     def hand_over(self, chain: Chain) -> Iterator[Work]:
-        """Put the carried tensors that another chain reads where it expects them."""
+        """Put carried tensors in their buffers, before the first other layer that reads them."""
         bound = self._bound
-        read = (tensor for index in chain.layers for tensor in bound.program.layers[index].inputs)
-        for tensor in dict.fromkeys(each for each in read if each in bound.carried):
-            rows = bound.layouts[tensor].padded_rows
-            move = self._copy(tensor, rows, self._buffers[tensor], self._origin(tensor, rows))
-            yield Work(bound.activations[tensor], move=move)
+        for tensor, reader in bound.handed_to.items():
+            if reader in chain.layers and tensor not in bound.lasting:
+                rows = bound.layouts[tensor].padded_rows
+                move = self._copy(tensor, rows, self._buffers[tensor], self._origin(tensor, rows))
+                yield Work(reader, move=move)
 
     def _compute(self, index: int, rows: range) -> Iterator[Work]:
         output = self._bound.program.layers[index].output
@@ -68,7 +70,8 @@ class Carrier:
             for tensor, reach in self._reaches(index).items():
                 buffer, layout = self._plan.allocation.tensors[tensor], bound.layouts[tensor]
                 room = (buffer.size - layout.slack_bytes) // layout.row_bytes
-                if buffer.region is Region.SRAM and room >= reach.size:
+                is_free = index <= bound.handed_to.get(tensor, index)
+                if is_free and buffer.region is Region.SRAM and room >= reach.size:
                     heights[tensor] = (room - reach.size) // reach.stride + 1
         return heights
 

@@ -184,7 +184,7 @@ def _layer_plans(plan: Plan, steps: Steps) -> tuple[LayerPlan, ...]:
     for chain, scratch in zip(chains, plan.allocation.scratch, strict=True):
         for index in chain.layers:
             layer = bound.program.layers[index]
-            layout, buffer = bound.layouts[layer.output], plan.allocation.tensors.get(layer.output)
+            layout, buffer = bound.layouts[layer.output], plan.buffers.get(layer.output)
             live = [chains[number] for number in buffer.chains] if buffer else [chain]
             plans.append(
                 LayerPlan(

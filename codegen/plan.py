@@ -1,14 +1,15 @@
 """Fit a program into the SRAM budget, as fast as it can be made to run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil, inf, log2
+from typing import NamedTuple
 
 from liteemg.common.errors import InputError
 
-from .allocate import Allocation, Region, allocate
+from .allocate import Allocation, Buffer, Region, allocate
 from .bind import Bound
 from .boards import Board
 from .functions import Function
@@ -44,6 +45,16 @@ class Plan:
     placement: Placement
     state_bytes: Mapping[Region, int]
     packed: bool = False  # the constants that go to PSRAM are packed in flash
+
+    @cached_property
+    def buffers(self) -> dict[int, Buffer]:
+        """The allocation's tensors, and those that lie in a stream's state."""
+        bound, buffers = self.bound, dict(self.allocation.tensors)
+        always = range(len(self.allocation.schedule.chains))
+        for tensor in bound.lasting:
+            offset = self.allocation.size(Region.SRAM) + min(bound.stores[tensor].offsets.values())
+            buffers[tensor] = Buffer(Region.SRAM, offset, bound.buffer_bytes(tensor), always)
+        return buffers
 
     @cached_property
     def blob(self) -> bytes:
@@ -109,6 +120,11 @@ class Plan:
         return [index for index, each in regions if each is region and self.owner(index) == index]
 
 
+class _Shortfall(NamedTuple):
+    sram_bytes: float
+    psram_is_full: bool
+
+
 def plan_memory(
     bound: Bound, functions: Sequence[Function], board: Board, options: Options
 ) -> Plan:
@@ -123,12 +139,25 @@ def plan_memory(
 def _plan_within(
     bound: Bound, functions: Sequence[Function], board: Board, options: Options
 ) -> Plan:
-    state_bytes = _place_state(bound, board, options)
-    taken = MARK_BYTES + state_bytes[Region.SRAM]
-    budget = options.sram_bytes - taken
+    shortfalls = []
+    for stored, region in _homes_of_state(bound, board, options):
+        outcome = _plan_with_state_in(region, stored, functions, board, options)
+        if isinstance(outcome, Plan):
+            return outcome
+        shortfalls.append(outcome)
+    raise _too_little_sram(min(shortfalls), board, options)
+
+
+def _plan_with_state_in(
+    region: Region, bound: Bound, functions: Sequence[Function], board: Board, options: Options
+) -> Plan | _Shortfall:
+    state_bytes = {Region.SRAM: 0, Region.PSRAM: 0, region: bound.state_bytes}
+    budget = options.sram_bytes - MARK_BYTES - state_bytes[Region.SRAM]
     psram_room = _psram_room(bound, board, options) - state_bytes[Region.PSRAM]
     code_bytes = sum(function.assembly_bytes for function in set(functions))
     allocation = _fit(bound, board, options, budget, psram_room, code_bytes)
+    if isinstance(allocation, _Shortfall):
+        return allocation
     staged: frozenset[int] = frozenset()
     if options.preload:
         allocation, staged = _stage(bound, board, allocation, budget)
@@ -164,9 +193,12 @@ def engine_bytes(bound: Bound, schedule: Schedule) -> int:
         for index, count in chain.strips.items()
     }
     steps = sum(strips.values()) * (2 if bound.streaming else 1)
-    for tensor, store in bound.stores.items():
-        calls = len(bound.carried[tensor].computed) + strips[tensor]
-        steps += len(store.runs) + len(store.slides) + calls * inputs + 1
+    for layer, kernel in zip(bound.program.layers, bound.kernels, strict=True):
+        if store := bound.stores.get(layer.output):
+            calls = len(bound.carried[layer.output].computed)
+            if kernel.blocks > 1:  # it may borrow line buffers, and copy its inputs for each call
+                calls = (calls + strips[layer.output]) * (1 + len(layer.inputs))
+            steps += len(store.runs) + len(store.slides) + calls + (layer.output in bound.handed_to)
     return ENGINE_CODE_BYTES + len(bound.kernels) * (56 + 4 * inputs) + steps * (44 + 4 * inputs)
 
 
@@ -177,11 +209,20 @@ def _psram_room(bound: Bound, board: Board, options: Options) -> int:
     return max(board.psram_bytes - 1024 * options.psram_reserve_kb - callers, 0)
 
 
-def _place_state(bound: Bound, board: Board, options: Options) -> dict[Region, int]:
-    """A stream's state is mostly at rest, so it may not crowd out the activations."""
-    size = bound.state_bytes
-    outside = options.sram_bytes / 2 < size <= _psram_room(bound, board, options)
-    return {Region.SRAM: 0 if outside else size, Region.PSRAM: size if outside else 0}
+def _homes_of_state(bound: Bound, board: Board, options: Options) -> Iterator[tuple[Bound, Region]]:
+    """The ways to hold a stream's state, the best first."""
+    outside = [(bound, Region.PSRAM)]
+    if not 0 < bound.state_bytes <= _psram_room(bound, board, options):
+        outside = []
+    # It is mostly at rest, so it may not crowd out the activations.
+    is_large = bound.state_bytes > options.sram_bytes / 2
+    yield from outside if is_large else ()
+    # In SRAM, a tensor that is stored whole needs no other buffer. So it can pay to store all so.
+    whole = [t for t, store in bound.stores.items() if store.runs == [bound.layouts[t].padded_rows]]
+    yield replace(bound, lasting=frozenset(whole)) if whole else bound, Region.SRAM
+    yield from () if is_large else outside
+    if len(whole) < len(bound.carried):
+        yield replace(bound, lasting=frozenset(bound.carried)), Region.SRAM
 
 
 def _fit(
@@ -191,7 +232,7 @@ def _fit(
     budget: int,
     psram_room: int,
     code_bytes: int,
-) -> Allocation:
+) -> Allocation | _Shortfall:
     """Keep every activation in SRAM if any schedule can; otherwise move the largest to PSRAM."""
     sizes = {tensor: bound.buffer_bytes(tensor) for tensor in bound.activations}
     spill_above, least_sram_bytes = inf, inf
@@ -201,25 +242,23 @@ def _fit(
         allocation = _best_value(bound, scheduler, budget, code_bytes)
         sram_bytes, psram_bytes = allocation.size(Region.SRAM), allocation.size(Region.PSRAM)
         if psram_bytes > psram_room:
-            raise _too_little_sram(least_sram_bytes - budget, board, options, psram_is_full=True)
+            return _Shortfall(least_sram_bytes - budget, psram_is_full=True)
         if sram_bytes <= budget:
             return allocation
         least_sram_bytes = min(least_sram_bytes, sram_bytes)
         if len(spilled) == len(sizes):
-            raise _too_little_sram(least_sram_bytes - budget, board, options, psram_is_full=False)
+            return _Shortfall(least_sram_bytes - budget, psram_is_full=False)
         spill_above = 0.7 * max(size for tensor, size in sizes.items() if tensor not in spilled)
 
 
-def _too_little_sram(
-    missing_bytes: float, board: Board, options: Options, psram_is_full: bool
-) -> InputError:
-    needed = ceil((missing_bytes + options.sram_bytes + options.sram_taken_bytes) / 1024)
+def _too_little_sram(shortfall: _Shortfall, board: Board, options: Options) -> InputError:
+    needed = ceil((shortfall.sram_bytes + options.sram_bytes + options.sram_taken_bytes) / 1024)
     budget = options.sram_kb or DEFAULT_SRAM_KB
     cause = f"the model needs {needed} KB of SRAM on board {board.name}"
     cure = f"pass --sram {needed} or more"
     if needed > MOST_SRAM_KB:
         cure = f"the chip can spare {MOST_SRAM_KB}, so use a smaller input or a narrower model"
-    if psram_is_full:
+    if shortfall.psram_is_full:
         cure += ", or make room in PSRAM with " + (
             "a smaller --psram-reserve" if board.psram_bytes else "a --board that has some"
         )

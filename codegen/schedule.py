@@ -142,7 +142,8 @@ class Scheduler:
             pace, layout = paces[tensor], bound.layouts[tensor]
             rows = min(pace.rate * height, layout.shape.rows)
             strips = -(-layout.shape.rows // rows)
-            if index < layers[-1] and bound.last_reader[tensor] <= layers[-1]:
+            is_inner = index < layers[-1] and bound.last_reader[tensor] <= layers[-1]
+            if is_inner and tensor not in bound.lasting:
                 lines[tensor] = bound.buffer_bytes(tensor, pace.buffer_rows(height))
                 sram_bytes += lines[tensor]
                 kept_bytes = (pace.lead - pace.tail) * layout.row_bytes

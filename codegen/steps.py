@@ -33,7 +33,7 @@ class Steps:
         ports = (*program.inputs, *program.outputs)
         self.buffers = {
             tensor: Address(buffer.region, plan.activations_start(buffer.region) + buffer.offset)
-            for tensor, buffer in plan.allocation.tensors.items()
+            for tensor, buffer in plan.buffers.items()
         }
         self.buffers.update((port.tensor, Address(number, 0)) for number, port in enumerate(ports))
         self.constants = [self._place_constants(index) for index in range(len(program.layers))]

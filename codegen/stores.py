@@ -4,7 +4,7 @@ A hop reads a carried tensor only near the window's two ends. Of the rows betwee
 just those that will slide to a place where they are read.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,15 +32,17 @@ def lay_out_stores(
     layouts: Sequence[Layout],
     reaches: Sequence[Sequence[Reach | None]],
     carried: Mapping[int, Carried],
+    whole: Collection[int],
     start: int,
 ) -> dict[int, Store]:
+    """`whole` has the tensors of which every row is wanted."""
     used = {tensor: list(each.computed) for tensor, each in carried.items()}
+    for tensor in whole:
+        used[tensor].append(layouts[tensor].padded_rows)
     for layer, layer_reaches in zip(program.layers, reaches, strict=True):
         for tensor, reach in zip(layer.inputs, layer_reaches, strict=True):
             if tensor in carried and reach and layer.output in carried:
                 used[tensor] += map(reach.rows_read, carried[layer.output].computed)
-            elif tensor in carried:
-                used[tensor].append(layouts[tensor].padded_rows)
     stores = {}
     for tensor, ranges in used.items():
         stores[tensor] = _store(layouts[tensor], carried[tensor], ranges, start)
@@ -57,7 +59,7 @@ def _store(layout: Layout, carried: Carried, used: list[range], end: int) -> Sto
     for gap in runs_of(~held):
         held[gap.start : gap.stop] = len(gap) * row_bytes < LEAST_GAP_BYTES
 
-    offsets, runs = {}, []
+    offsets, runs = dict[int, int](), []
     for places in runs_of(held):
         # Kernels meet each row at the same place in a vector as in the whole tensor.
         first = end + places.start * row_bytes % VECTOR_BYTES

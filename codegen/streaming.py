@@ -61,7 +61,7 @@ def plan_streaming(program: Program, hop: int) -> tuple[Streaming, dict[int, Car
         cure = f"the nearest exact hop is {nearest}" if nearest else "this model has none"
         raise InputError(
             f"a hop of {hop} samples is not exact: it must be a multiple of {unit}, "
-            f"and less than the window of {window}; {cure}"
+            f"and less than the window of {window} on the input's axis {axis}; {cure}"
         )
     stages = tuple(sorted({int(share * hop) for share in STAGE_SHARES}))
     streaming = Streaming(hop, window, axis, prod(shape) // window, stages)
@@ -89,7 +89,9 @@ def _from_signal(sources: Array | None, shape: tuple[int, ...]) -> tuple[int, _T
         return None
     middle = len(sources) // 2
     real = sources != ZERO
-    places = np.array(np.unravel_index(np.where(real, sources, 0), shape))
+    # Flat, since NumPy 2.4 unravels a column of more than 8,192 indices wrongly.
+    flat = np.unravel_index(np.where(real, sources, 0).ravel(), shape)
+    places = np.reshape(flat, (len(shape), *sources.shape))
     step = (places[:, middle] - places[:, middle - 1])[:, real[middle] & real[middle - 1]]
     if not step.size or np.count_nonzero(step[:, 0]) != 1 or step[:, 0].max() <= 0:
         return None

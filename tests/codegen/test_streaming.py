@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -46,6 +48,24 @@ def spectral():
     return read_out(net, conv(net, x, 5, 16, 3, 3, pads=[1] * 4), 5 * 20 * 8)
 
 
+def branching():
+    """Layers that see the whole window read a carried tensor before and after a carried one."""
+    net = Net()
+    x = conv(net, net.input(1, 3, 60), 16, 3, 3, pads=[1, 1])
+
+    def whole(x, channels):
+        return net.op("MatMul", net.op("Flatten", x), RANDOM.normal(size=(channels * 60, 4)))
+
+    early = net.op("ReduceMean", x, [2])
+    later = whole(conv(net, x, 48, 16, 3, pads=[2, 0]), 48)
+    return net.model(early, later, whole(x, 16))
+
+
+def long_and_single():
+    net = Net()
+    return read_out(net, conv(net, net.input(1, 1, 9000), 2, 1, 50, strides=[50]), 2 * 180)
+
+
 @pytest.mark.parametrize(
     ("model", "options"),
     [
@@ -54,8 +74,10 @@ def spectral():
         (temporal(channels_last=True), {"hop": 180}),
         (spectral(), {"hop": 24}),
         (spectral(), {"hop": 96, "sram_kb": 12}),
+        (branching(), {"hop": 7, "sram_kb": 8}),
+        (long_and_single(), {"hop": 100}),
     ],
-    ids=["short", "in psram", "long", "spectrogram", "spectrogram in psram"],
+    ids=["short", "in psram", "long", "spectrogram", "spectrogram in psram", "branches", "single"],
 )
 @pytest.mark.parametrize("target", ["host", "sim"])
 def test_each_decision_is_that_of_its_whole_window(tmp_path, model, options, target):
@@ -78,6 +100,40 @@ def test_a_stream_keeps_much_less_than_its_tensors(tmp_path):
     assert verify(build, samples, count=1).passed
 
 
+def test_a_stream_in_sram_holds_no_tensor_twice(tmp_path):
+    net = Net()
+    x = conv(net, net.input(1, 4, 500), 64, 4, 3, pads=[1, 1])
+    model, options = net.model(net.op("GlobalAveragePool", x)), {"hop": 50, "board": "n8"}
+    build, samples = build_model(model, tmp_path, sram_kb=1.25 * 500 * 64 / 1024, **options)
+    assert verify(build, samples, target="host", count=1).passed
+
+
+@pytest.mark.parametrize("board", ["n8", "n16r8"])
+def test_every_budget_from_the_one_that_a_refusal_names_is_enough(tmp_path, board):
+    net = Net()
+    x = conv(net, net.input(1, 4, 60), 16, 4, 3, pads=[1, 1])
+    scores = net.op("Softmax", net.op("MatMul", net.op("Transpose", x, perm=[0, 2, 1]), x))
+    model = net.model(net.op("MatMul", x, scores))
+    with pytest.raises(InputError, match="pass --sram") as refusal:
+        build_model(model, tmp_path, hop=5, board=board, sram_kb=0.1)
+    needed = int(re.search(r"needs (\d+) KB", str(refusal.value))[1])
+    for budget in range(needed, needed + 3):
+        build, _ = build_model(model, tmp_path, hop=5, board=board, sram_kb=budget)
+        assert build.manifest.memory.sram_bytes <= budget * 1024
+
+
+def test_a_hop_copies_a_tensor_once_however_many_layers_read_it(tmp_path):
+    net = Net()
+    x = net.op("Transpose", conv(net, net.input(1, 4, 30), 16, 4, 3), perm=[2, 0, 1])
+    weights = RANDOM.normal(size=(1, 64, 16)) / 4, RANDOM.normal(size=(1, 64, 64)) / 12
+    _, last = net.op("RNN", x, *weights, hidden_size=64, outputs=2)
+    build, samples = build_model(net.model(last), tmp_path, hop=4, sram_kb=4)
+    code = (build.source_folder / "model.c").read_text()
+    copies = re.findall(r"AT\(\w+, \d+\), AT\(PSRAM, \d+\), (\d+)", code)
+    assert copies.count(str(28 * 64)) == 1
+    assert verify(build, samples, target="host", count=1).passed
+
+
 def test_verify_times_the_stream_and_catches_a_fault_in_it_alone(tmp_path):
     build, samples = build_model(spectral(), tmp_path, hop=48)
     report = verify(build, samples, count=2)
@@ -92,7 +148,9 @@ def test_verify_times_the_stream_and_catches_a_fault_in_it_alone(tmp_path):
 
 @pytest.mark.parametrize(("hop", "nearest"), [(1, 6), (16, 18), (204, 198)])
 def test_an_inexact_hop_is_refused_with_the_nearest(tmp_path, hop, nearest):
-    with pytest.raises(InputError, match=f"multiple of 6.*nearest exact hop is {nearest}$"):
+    with pytest.raises(
+        InputError, match=f"multiple of 6.*axis 2; the nearest exact hop is {nearest}$"
+    ):
         build_model(temporal(), tmp_path, hop=hop)
 
 
