@@ -14,8 +14,7 @@ class Carrier:
 
     def __init__(self, plan: Plan, buffers: Mapping[int, Address]) -> None:
         self._plan, self._bound, self._buffers = plan, plan.bound, buffers
-        region = Region.PSRAM if plan.state_bytes[Region.PSRAM] else Region.SRAM
-        self.state = Address(region, plan.state_start(region))
+        self.state = Address(plan.state_region, plan.state_start(plan.state_region))
 
     def keep(self, index: int, written: range, origin: Address) -> Iterator[Work]:
         """Copy the rows that later hops need, of those that a whole run has just written."""
@@ -68,7 +67,7 @@ class Carrier:
         bound, heights = self._bound, {}
         if self.state.base is Region.PSRAM and bound.kernels[index].blocks > 1:
             for tensor, reach in self._reaches(index).items():
-                buffer, layout = self._plan.allocation.tensors[tensor], bound.layouts[tensor]
+                buffer, layout = self._plan.buffers[tensor], bound.layouts[tensor]
                 room = (buffer.size - layout.slack_bytes) // layout.row_bytes
                 is_free = index <= bound.handed_to.get(tensor, index)
                 if is_free and buffer.region is Region.SRAM and room >= reach.size:

@@ -46,14 +46,18 @@ class Plan:
     state_bytes: Mapping[Region, int]
     packed: bool = False  # the constants that go to PSRAM are packed in flash
 
+    @property
+    def state_region(self) -> Region:
+        return Region.PSRAM if self.state_bytes[Region.PSRAM] else Region.SRAM
+
     @cached_property
     def buffers(self) -> dict[int, Buffer]:
         """The allocation's tensors, and those that lie in a stream's state."""
-        bound, buffers = self.bound, dict(self.allocation.tensors)
+        bound, region, buffers = self.bound, self.state_region, dict(self.allocation.tensors)
         always = range(len(self.allocation.schedule.chains))
         for tensor in bound.lasting:
-            offset = self.allocation.size(Region.SRAM) + min(bound.stores[tensor].offsets.values())
-            buffers[tensor] = Buffer(Region.SRAM, offset, bound.buffer_bytes(tensor), always)
+            offset = self.allocation.size(region) + min(bound.stores[tensor].offsets.values())
+            buffers[tensor] = Buffer(region, offset, bound.buffer_bytes(tensor), always)
         return buffers
 
     @cached_property
@@ -155,9 +159,16 @@ def _plan_with_state_in(
     budget = options.sram_bytes - MARK_BYTES - state_bytes[Region.SRAM]
     psram_room = _psram_room(bound, board, options) - state_bytes[Region.PSRAM]
     code_bytes = sum(function.assembly_bytes for function in set(functions))
-    allocation = _fit(bound, board, options, budget, psram_room, code_bytes)
+    outside = bound.lasting if region is Region.PSRAM else frozenset()
+    allocation = _fit(bound, board, options, budget, psram_room, code_bytes, outside)
     if isinstance(allocation, _Shortfall):
         return allocation
+    # A copy from one place in PSRAM to another would gain nothing.
+    if spilled := allocation.schedule.spilled.intersection(bound.handed_to) - bound.lasting:
+        stored = replace(bound, lasting=bound.lasting | spilled)
+        outcome = _plan_with_state_in(region, stored, functions, board, options)
+        if isinstance(outcome, Plan):
+            return outcome
     staged: frozenset[int] = frozenset()
     if options.preload:
         allocation, staged = _stage(bound, board, allocation, budget)
@@ -232,13 +243,17 @@ def _fit(
     budget: int,
     psram_room: int,
     code_bytes: int,
+    outside: frozenset[int],
 ) -> Allocation | _Shortfall:
-    """Keep every activation in SRAM if any schedule can; otherwise move the largest to PSRAM."""
+    """Keep every activation in SRAM if any schedule can; otherwise move the largest to PSRAM.
+
+    `outside` has the other tensors that lie there.
+    """
     sizes = {tensor: bound.buffer_bytes(tensor) for tensor in bound.activations}
     spill_above, least_sram_bytes = inf, inf
     while True:
         spilled = frozenset(tensor for tensor in sizes if sizes[tensor] > spill_above)
-        scheduler = Scheduler(bound, board, options.cores, spilled, psram_room)
+        scheduler = Scheduler(bound, board, options.cores, spilled | outside, psram_room)
         allocation = _best_value(bound, scheduler, budget, code_bytes)
         sram_bytes, psram_bytes = allocation.size(Region.SRAM), allocation.size(Region.PSRAM)
         if psram_bytes > psram_room:

@@ -71,10 +71,11 @@ class IntegerConvolution(Arithmetic):
 
     def _sums(self, samples: Array) -> Array:
         exact = self._matrices.dtype
+        multiply = byte_product if exact == np.uint8 else np.matmul
         if exact == np.uint8:
-            held, zero, multiply = offset_bytes(samples), self.input_zero + OFFSET, byte_product
+            held, zero = offset_bytes(samples), self.input_zero + OFFSET
         else:
-            held, zero, multiply = samples.astype(exact), self.input_zero, np.matmul
+            held, zero = samples.astype(exact), self.input_zero
         seen = patches(held, self.rows, self.columns, zero)
         if self.depthwise:
             taps = np.moveaxis(self.weights[..., 0], 0, -1).astype(exact, order="C")

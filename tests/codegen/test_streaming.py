@@ -100,11 +100,13 @@ def test_a_stream_keeps_much_less_than_its_tensors(tmp_path):
     assert verify(build, samples, count=1).passed
 
 
-def test_a_stream_in_sram_holds_no_tensor_twice(tmp_path):
+@pytest.mark.parametrize(("board", "sram_kb"), [("n8", 40), ("n16r8", 10)])
+def test_a_stream_holds_no_tensor_twice_in_one_memory(tmp_path, board, sram_kb):
     net = Net()
     x = conv(net, net.input(1, 4, 500), 64, 4, 3, pads=[1, 1])
-    model, options = net.model(net.op("GlobalAveragePool", x)), {"hop": 50, "board": "n8"}
-    build, samples = build_model(model, tmp_path, sram_kb=1.25 * 500 * 64 / 1024, **options)
+    model = net.model(net.op("GlobalAveragePool", x))
+    build, samples = build_model(model, tmp_path, hop=50, board=board, sram_kb=sram_kb)
+    assert build.manifest.memory.psram_bytes < 1.5 * 500 * 64
     assert verify(build, samples, target="host", count=1).passed
 
 
