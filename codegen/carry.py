@@ -21,9 +21,8 @@ class Carrier:
         tensor = self._bound.program.layers[index].output
         if tensor not in self._bound.carried or tensor in self._bound.lasting:
             return
-        for run in self._bound.stores[tensor].runs:
-            if rows := range(max(run.start, written.start), min(run.stop, written.stop)):
-                yield Work(index, move=self._copy(tensor, rows, self._origin(tensor, rows), origin))
+        for rows in self._bound.stores[tensor].held(written):
+            yield Work(index, move=self._copy(tensor, rows, self._origin(tensor, rows), origin))
 
     def stage(self, index: int, stage: int) -> Iterator[Work]:
         """A carried layer's part in one stage of a hop."""

@@ -4,6 +4,7 @@ A hop reads a carried tensor only near the window's two ends. Of the rows betwee
 just those that will slide to a place where they are read.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,11 @@ class Store:
     runs: Sequence[range]  # of such rows
     slides: Sequence[tuple[int, int, int]]  # target, source and bytes, to move on by a hop
     end: int
+
+    def held(self, rows: range) -> list[range]:
+        first = bisect_right(self.runs, rows.start, key=lambda run: run.stop)
+        runs = self.runs[first : bisect_left(self.runs, rows.stop, key=lambda run: run.start)]
+        return [range(max(run.start, rows.start), min(run.stop, rows.stop)) for run in runs]
 
 
 def lay_out_stores(

@@ -105,9 +105,9 @@ def test_steps_share_their_weights_outside_sram_too(tmp_path):
     assert (build.source_folder / "model_weights.bin").stat().st_size < 3 * 2 * weights[1].size
 
 
-@pytest.mark.parametrize("cores", [1, 2])
-def test_the_linker_uses_no_more_sram_than_the_plan_says(tmp_path, cores):
-    build, _ = build_model(residual_network(2), tmp_path, cores=cores, sram_kb=200)
+@pytest.mark.parametrize("options", [{}, {"cores": 2}, {"cores": 2, "hop": 12}])
+def test_the_linker_uses_no_more_sram_than_the_plan_says(tmp_path, options):
+    build, _ = build_model(residual_network(2), tmp_path, sram_kb=200, **options)
     with build_for_simulator(build, tmp_path).open("rb") as file:
         symbols = list(ELFFile(file).get_section_by_name(".symtab").iter_symbols())
     engine = (build.source_folder / "model.c").read_text()
