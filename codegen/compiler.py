@@ -38,18 +38,22 @@ class Compiled:
 
 
 def compile_model(
-    model: Path, output: Path, calibration: Path | None = None, options: Options | None = None
+    model: Path | str,
+    output: Path | str,
+    calibration: Path | str | None = None,
+    options: Options | None = None,
 ) -> Build:
     """Compile an ONNX file into the folder `output`. `deploy_model` adds a scenario and a gate.
 
     `calibration` is an .npz or .npy file of typical inputs; a quantised model needs none.
     Raises InputError, and leaves an earlier build as it was, if the model cannot be compiled.
     """
-    given = [model, calibration] if calibration else [model]
+    model, output = Path(model), Path(output)
+    given = [model, Path(calibration)] if calibration else [model]
     check_destination(output, given)
     original = read_model(model)
     source = simplify(original)
-    samples = load_samples(calibration, input_shapes(source)) if calibration else None
+    samples = load_samples(Path(calibration), input_shapes(source)) if calibration else None
     compiled = run_passes(original, source, samples, options or Options())
     with writing(output, given):
         build = compiled.save(output)

@@ -67,7 +67,7 @@ class Comparison:
             values["layers"] = self.by_layer.layers
         return document({**values, "flipped": self.flipped, "notes": self.notes})
 
-    def write_json(self, path: Path) -> None:
+    def write_json(self, path: Path | str) -> None:
         write_json(path, self.as_dict())
 
 

@@ -50,11 +50,11 @@ class Enrolment:
 
 
 def enrol(
-    folder: Path,
-    inputs: Path | None,
-    test: Path | None = None,
+    folder: Path | str,
+    inputs: Path | str | None,
+    test: Path | str | None = None,
     target: str = "sim",
-    storage: Path | None = None,
+    storage: Path | str | None = None,
     keep: bool = False,
     least: float = LEAST_SIMILARITY,
     progress: Progress = no_progress,
@@ -64,7 +64,7 @@ def enrol(
     `keep` keeps the stored gestures that `inputs` do not show. `storage` is the file that stands
     for the flash of `sim` and `host`.
     """
-    build, is_board = load_build(folder), target not in ("sim", "host")
+    build, is_board = load_build(Path(folder)), target not in ("sim", "host")
     classes = _classes(build)
     shown, asked = (_labelled(build, path, len(classes)) for path in (inputs, test))
     labels = shown.labels.tolist() if shown and shown.labels is not None else []
@@ -76,7 +76,7 @@ def enrol(
         raise InputError("a board has its own flash; leave out --storage")
     if not -1 <= least <= 1:
         raise InputError(f"a similarity lies between -1 and 1, and {least} does not")
-    flash = None if is_board else read_flash(storage)
+    flash = None if is_board else read_flash(Path(storage) if storage else None)
 
     program, notes, checks = build.manifest.program, list[str](), []
     with prepare_target(build, target) as prepared:
@@ -203,7 +203,7 @@ def _classes(build: Build) -> tuple[str, ...]:
     return classes
 
 
-def _labelled(build: Build, path: Path | None, classes: int) -> Samples | None:
+def _labelled(build: Build, path: Path | str | None, classes: int) -> Samples | None:
     samples = open_case(build, path)[1] if path else None
     if not samples or samples.labels is None:
         return samples

@@ -37,7 +37,7 @@ class Export:
     sqnr_db: float  # of its first output in onnxruntime, against the device's
 
 
-def export_qdq(build: Build | Path | str, inputs: Samples | Path | str, path: Path) -> Export:
+def export_qdq(build: Build | Path | str, inputs: Samples | Path | str, path: Path | str) -> Export:
     """Write `qdq_model(build)`, once onnxruntime has run it on a few of the inputs."""
     build, samples = open_case(build, inputs)
     program, model = build.manifest.program, qdq_model(build)
@@ -198,10 +198,10 @@ def _convolve(
         (n - sweep.extent) // sweep.stride + 1 for n, sweep in zip(padded, sweeps, strict=True)
     ]:
         image = writer.add("Slice", image, [0, 0], ends, [2, 3])
-    if (operator.low, operator.high) == (0, inf):
+    if operator.bounds == (0, inf):
         image = writer.add("Relu", image)
-    elif (operator.low, operator.high) != (-inf, inf):
-        image = writer.add("Clip", image, float(operator.low), float(operator.high))
+    elif operator.is_clamped:
+        image = writer.add("Clip", image, *map(float, operator.bounds))
     if (tile := [sweep.pool for sweep in sweeps]) != [1, 1]:
         image = writer.add("MaxPool", image, kernel_shape=tile, strides=tile)
     return image

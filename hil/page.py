@@ -12,7 +12,9 @@ from .evaluation import Progress, no_progress
 from .report import Report, write_text
 
 
-def write_page(result: Comparison | Report, path: Path, progress: Progress = no_progress) -> None:
+def write_page(
+    result: Comparison | Report, path: Path | str, progress: Progress = no_progress
+) -> None:
     """For a report of `verify`, this also studies each layer's error, as `compare` does."""
     report = None
     if isinstance(result, Report):

@@ -114,13 +114,13 @@ class Report:
         about = {"name": manifest.name, "digest": manifest.digest, "board": manifest.board.name}
         return document({"passed": self.passed, **about, "cores": manifest.cores, **own})
 
-    def write_json(self, path: Path) -> None:
+    def write_json(self, path: Path | str) -> None:
         write_json(path, self.as_dict())
 
-    def write_junit(self, path: Path) -> None:
+    def write_junit(self, path: Path | str) -> None:
         write_junit(path, self.build.manifest.name, self.checks, self.as_dict())
 
-    def write_outputs(self, path: Path) -> None:
+    def write_outputs(self, path: Path | str) -> None:
         with replacing(path) as scratch, scratch.open("wb") as file:
             np.save(file, self.outputs)
 
@@ -145,11 +145,11 @@ def document(values: dict[str, Any]) -> dict[str, Any]:
     return {"format": FORMAT_VERSION, **_plain(values)}
 
 
-def write_json(path: Path, values: dict[str, Any]) -> None:
+def write_json(path: Path | str, values: dict[str, Any]) -> None:
     write_text(path, json.dumps(values, indent=2) + "\n")
 
 
-def write_junit(path: Path, model: str, checks: list[Check], values: dict[str, Any]) -> None:
+def write_junit(path: Path | str, model: str, checks: list[Check], values: dict[str, Any]) -> None:
     name = f"liteemg.{model}"
     failures = sum(not check.passed for check in checks)
     totals = {"tests": str(len(checks)), "failures": str(failures), "errors": "0"}
@@ -180,7 +180,7 @@ def write_failure(json: Path | None, junit: Path | None, target: str, error: Tar
         write_junit(junit, "hil", checks, values)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path | str, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
