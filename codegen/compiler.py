@@ -16,7 +16,7 @@ from .graph import Graph
 from .load import read_model, simplify
 from .lower import lower
 from .options import Options
-from .plan import plan_memory
+from .planner import plan_memory
 from .project import write_example_project
 from .quantise import quantise
 from .samples import Samples, load_samples

@@ -32,6 +32,11 @@ class Nest:
         return moves
 
 
+def unravel(indices: Array, shape: tuple[int, ...]) -> Array:
+    """As np.unravel_index, which in NumPy 2.4 is wrong for a column of over 8,192 indices."""
+    return np.reshape(np.unravel_index(indices.ravel(), shape), (len(shape), *indices.shape))
+
+
 def multiples(step: Array, count: int) -> Array:
     return np.outer(np.arange(count, dtype=step.dtype), step)
 

@@ -69,9 +69,8 @@ class Scheduler:
     ) -> None:
         self._bound, self._board, self._cores, self.spilled = bound, board, cores, spilled
         count = len(bound.kernels)
-        wanted = sum(bound.payload_bytes(i) for i in range(count) if bound.twins[i][0] == i) + sum(
-            map(bound.buffer_bytes, spilled)
-        )
+        owners = {twins[0] for twins in bound.twins}
+        wanted = sum(map(bound.payload_bytes, owners)) + sum(map(bound.buffer_bytes, spilled))
         in_psram = wanted <= psram_bytes
         self._weight_line_cycles = board.psram_line_cycles if in_psram else board.flash_line_cycles
         # The bytes of SRAM that are written before each layer and read by it or later.

@@ -14,6 +14,7 @@ from liteemg.common.errors import InputError
 
 from .encoding import FLOAT_BITS, Array
 from .graph import ZERO
+from .nest import unravel
 from .program import Layer, Program
 
 # The shares of a hop after which work is done. The last stage holds up the decision.
@@ -89,9 +90,7 @@ def _from_signal(sources: Array | None, shape: tuple[int, ...]) -> tuple[int, _T
         return None
     middle = len(sources) // 2
     real = sources != ZERO
-    # Flat, since NumPy 2.4 unravels a column of more than 8,192 indices wrongly.
-    flat = np.unravel_index(np.where(real, sources, 0).ravel(), shape)
-    places = np.reshape(flat, (len(shape), *sources.shape))
+    places = unravel(np.where(real, sources, 0), shape)
     step = (places[:, middle] - places[:, middle - 1])[:, real[middle] & real[middle - 1]]
     if not step.size or np.count_nonzero(step[:, 0]) != 1 or step[:, 0].max() <= 0:
         return None

@@ -11,7 +11,8 @@ from liteemg.codegen.streaming import Streaming
 
 from .device import Device
 
-MOST_HOPS = 8
+# A check runs for so many multiplications, within these numbers of hops.
+ENOUGH_MACS, FEWEST_HOPS, MOST_HOPS = 500_000_000, 8, 200
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,13 @@ def signal_from(windows: Array, streaming: Streaming, hops: int) -> Array:
 
 
 def check_stream(device: Device, manifest: Manifest, windows: Array, hops: int = 0) -> Streamed:
-    """By default there are hops enough to replace every row that is carried, up to MOST_HOPS."""
+    """By default there are hops enough to replace every row that is carried, if that is cheap."""
     streaming = manifest.streaming
     assert streaming
     window, hop = streaming.window, streaming.hop
-    signal = signal_from(windows, streaming, hops or min(window // hop + 1, MOST_HOPS))
+    cheap = ENOUGH_MACS // (sum(layer.macs for layer in manifest.layers) + 1)
+    hops = hops or min(window // hop + 1, max(cheap, FEWEST_HOPS), MOST_HOPS)
+    signal = signal_from(windows, streaming, hops)
     device.push(signal[::-1][: window // 2])  # which the reset must forget
     device.reset()
 

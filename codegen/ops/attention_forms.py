@@ -8,6 +8,7 @@ import numpy as np
 from ..builder import Builder
 from ..encoding import Array
 from ..matching import Match, Unsupported, matches
+from ..nest import unravel
 from ..source import Node, Source
 from .attention import Attention, AttentionWithInputMask
 from .matrices import place, stacked, stored_order
@@ -221,7 +222,7 @@ def _product(
         return None
     *batch, rows, columns = source.shapes[node.output]
     left, right = (stacked(source.positions(name), tuple(batch)) for name in node.inputs)
-    matrix, row, column = np.unravel_index(positions, (len(left), rows, columns))
+    matrix, row, column = unravel(positions, (len(left), rows, columns))
     if (matrix != matrix[:, :1, :1]).any():
         return None
     sides = [(node.inputs[0], left, row), (node.inputs[1], right.swapaxes(1, 2), column)]

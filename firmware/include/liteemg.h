@@ -28,7 +28,8 @@ typedef struct {
 
     void *user; /* passed to the functions above */
 
-    /* Optional. If not 0, only so many layers run, and `observe` takes what the last one gives. */
+    /* Optional. If not 0, only so many layers run, and `observe` takes what the last one gives.
+     * The others' part of a stream goes stale, so call NAME_reset before they run again. */
     uint32_t only_layers;
 } liteemg_context;
 
