@@ -1,7 +1,7 @@
 """A corpus: data sets described by a TOML file."""
 
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +14,8 @@ from liteemg.common.errors import InputError
 
 from .file_pattern import FilePattern
 from .readers import Layout, find_layout, read_recordings
-from .readers.sheet import Choices, Names
-from .recording import REST, UNLABELLED, Recording, canonical, expand, number_repetitions
+from .readers.sheet import Choices, Names, listed
+from .recording import REST, UNLABELLED, Recording, canonical, expand, natural, number_repetitions
 
 FORMAT = 1
 SMALLEST_RING = 6  # fewer electrodes are taken to sit on chosen muscles, not in a band
@@ -163,3 +163,19 @@ def load_datasets(source: Path, choices: Choices, **settings: Any) -> list[Datas
     if choices != Choices():
         raise InputError(f"A corpus says how its files are read. Put those options in {source}.")
     return load_corpus(source)
+
+
+def choose_subjects(present: Iterable[str], wanted: str = "") -> list[str]:
+    """Those listed as in "1-3, 7", or else everyone."""
+    everyone = sorted(set(present), key=natural)
+    ids = [wanted] if canonical(wanted) in everyone else expand([wanted])  # an id may be "1-3"
+    chosen = list(map(canonical, ids)) if wanted else everyone
+    if unknown := [subject for subject in chosen if subject not in everyone]:
+        raise InputError(f"There is no subject {unknown[0]}. Choose among: {listed(everyone)}.")
+    return chosen
+
+
+def choose_subject(present: Iterable[str], wanted: str = "") -> str:
+    if len(chosen := choose_subjects(present, wanted)) > 1:
+        raise InputError(f"Choose one person with --subject, among: {listed(chosen)}.")
+    return chosen[0]

@@ -13,9 +13,10 @@ from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
 from .. import run as files
+from ..corpus import choose_subject, choose_subjects
 from ..export import export_onnx
 from ..readers.sheet import listed
-from ..recording import Floats, canonical, expand, natural
+from ..recording import Floats
 from ..storage import FORMAT
 from ..training import CALIBRATION_WINDOWS, Progress
 from .cycles import Cycles, load_cycles
@@ -38,11 +39,10 @@ def train(
 ) -> dict[str, Any]:
     """Test on `held_out`, or else the last quarter of the subjects, or of one person's cycles."""
     cycles = load_cycles(source)
-    everyone = _subjects(cycles, "")
+    everyone = choose_subjects(cycles.subjects.tolist())
     if len(everyone) > 1 or held_out:
-        chosen = (
-            _subjects(cycles, held_out) if held_out else everyone[-max(len(everyone) // 4, 1) :]
-        )
+        last_quarter = everyone[-max(len(everyone) // 4, 1) :]
+        chosen = choose_subjects(everyone, held_out) if held_out else last_quarter
         testing, note = np.isin(cycles.subjects, chosen), f"tested on {listed(chosen)}"
     else:
         testing = np.arange(len(cycles)) >= len(cycles) * 3 // 4
@@ -71,13 +71,12 @@ def adapt(
     base, cycles = load_estimator(start), load_cycles(source)
     if start.resolve() == folder.resolve():
         raise InputError(f"{folder} holds the run to start from. Choose another output folder.")
-    if len(chosen := _subjects(cycles, subject)) > 1:
-        raise InputError(f"Choose one person with --subject, among: {listed(chosen)}.")
-    calibration, test = _calibration(cycles[cycles.subjects == chosen[0]], count, seed=0)
+    chosen = choose_subject(cycles.subjects.tolist(), subject)
+    calibration, test = _calibration(cycles[cycles.subjects == chosen], count, seed=0)
     base.require_unseen(test)
     unadapted = base.estimate(test)
     weights = hashlib.sha256((start / files.ESTIMATOR).read_bytes()).hexdigest()
-    job = {"start": weights, "count": count, "subject": chosen}
+    job = {"start": weights, "count": count, "subject": [chosen]}
     with _claiming(folder, source, job, overwrite) as place:
         estimator = base.adapted(calibration)
         estimates = {"adapted": estimator.estimate(test), "unadapted": unadapted}
@@ -96,7 +95,8 @@ def study(
 ) -> dict[str, Any]:
     """Leave out each subject of `held_out`, or of everyone, whose fold `folder` does not hold."""
     cycles = load_cycles(source)
-    everyone, subjects = _subjects(cycles, ""), _subjects(cycles, held_out)
+    everyone = choose_subjects(cycles.subjects.tolist())
+    subjects = choose_subjects(everyone, held_out)
     if len(everyone) < 2:
         raise InputError(
             f"{source} has one subject or no ids. Give a `subject` column, or use `imu train`."
@@ -140,14 +140,6 @@ def score_outputs(folder: Path, outputs: Path) -> dict[str, Any]:
         ) from None
     scores = {"target": score(test, target), "float": score(test, estimator.estimate(test))}
     return {"notes": [f"{len(test)} test cycles"], "scores": scores}
-
-
-def _subjects(cycles: Cycles, wanted: str) -> list[str]:
-    everyone = sorted(set(cycles.subjects.tolist()), key=natural)
-    chosen = list(map(canonical, expand([wanted]))) if wanted else everyone
-    if unknown := [subject for subject in chosen if subject not in everyone]:
-        raise InputError(f"There is no subject {unknown[0]}. Choose among: {listed(everyone)}.")
-    return chosen
 
 
 def _count(share: float, cycles: int) -> int:

@@ -13,10 +13,10 @@ from liteemg.common.errors import InputError
 
 from .. import run as files
 from ..cache import Signals, load_signals
-from ..corpus import Dataset, Id, Ids, Split, load_datasets
+from ..corpus import Dataset, Id, Ids, Split, choose_subject, load_datasets
 from ..models.gate import Gate
 from ..prediction import LARGEST_GAIN
-from ..readers.sheet import Choices, listed
+from ..readers.sheet import Choices
 from ..recording import REST, natural
 from ..run import Run
 from ..settings import Settings
@@ -112,11 +112,7 @@ def _divide(
     trials: pd.DataFrame, settings: Calibration
 ) -> tuple[pd.DataFrame, pd.DataFrame, Split]:
     """Return one subject's calibration and test trials."""
-    subjects = sorted(set(trials.subject), key=natural)
-    subject = settings.subject or subjects[0]
-    if subject not in subjects or (len(subjects) > 1 and not settings.subject):
-        raise InputError(f"Choose one person with --subject, among: {listed(subjects)}.")
-    own = select(trials, trials.subject == subject)
+    own = select(trials, trials.subject == choose_subject(trials.subject, settings.subject or ""))
     if not (settings.train or settings.test):
         return labelled(own), own[:0], Split(train=tuple(sorted(set(own.repetition), key=natural)))
     wanted = Split(train=settings.train or (), test=settings.test or ())

@@ -118,8 +118,8 @@ def _tune(
     model.encoder.requires_grad_(encoder_rate > 0)
     scales = {"model.encoder.": encoder_rate}
     schedule = Schedule(steps, BATCH, LEARNING_RATE, seed, muon=False, rate_scales=scales)
-    sampler = Sampler([windows], crop=0, crop_steps=0, augment=False, transitions=False)
-    for _ in fit(Classification(model, len(set(windows.targets))), sampler.labelled, schedule):
+    sampler = Sampler([windows], crop=0, crop_steps=0, augment=None, transitions=False)
+    for _ in fit(Classification(model), sampler.labelled, schedule):
         pass
     sizes = [(parameter.numel(), parameter.requires_grad) for parameter in model.parameters()]
     return sum(size for size, trained in sizes if trained) / sum(size for size, _ in sizes)

@@ -14,9 +14,8 @@ from liteemg.common.files import replacing
 
 from .. import run as files
 from ..cache import load_signals
-from ..corpus import Dataset, Split, load_corpus
-from ..readers.sheet import listed
-from ..recording import canonical, expand, natural
+from ..corpus import Dataset, Split, choose_subjects, load_corpus
+from ..recording import natural
 from ..run import Run
 from ..settings import Settings
 from ..splits import labelled, select, split_trials
@@ -43,10 +42,7 @@ def study(
     """Run the folds of `held_out` ("1-3, 7"), or of everyone, that `folder` does not hold yet."""
     (dataset,) = choose_datasets(load_corpus(corpus), Settings(dataset=dataset_name))
     trials = load_signals(dataset, recipe.architectures([dataset])[0].rate).trials
-    everyone = sorted(set(trials.subject), key=natural)
-    subjects = list(map(canonical, expand([held_out]))) if held_out else everyone
-    if unknown := [subject for subject in subjects if subject not in everyone]:
-        raise InputError(f"There is no subject {unknown[0]}. Choose among {listed(everyone)}.")
+    subjects = choose_subjects(trials.subject, held_out)
     for subject in subjects:  # so that no fold fails after hours of others
         _divide(dataset, trials, subject)
     job = describe(recipe, [dataset], [trials]) | {"budgets": sorted(budgets)}

@@ -151,7 +151,7 @@ class Text:
     def _widths(self, rows: list[str], quoted: bool) -> Integers:
         """The cells in each row, or 0 where a quote is left open."""
         if not quoted:
-            return np.array([row.count(self.separator) for row in rows]) + 1
+            return np.array([row.count(self.separator) + 1 for row in rows])
         # Each row is split alone, so that an open quote keeps the line's end in its last cell.
         each = (next(self._split([row.rstrip("\n") + "\n"])) for row in rows)
         return np.array([0 if cells[-1].endswith("\n") else len(cells) for cells in each])
