@@ -4,6 +4,8 @@ Each changes z-scored windows [batch, channels, samples] in place, so a level of
 channel's standard deviation. A level is a number, or one for each window as [batch, 1, 1].
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.random import Generator
 
@@ -13,6 +15,8 @@ from .recording import Floats, Integers
 from .windows import Windows
 
 Level = float | Floats
+
+TURNS = (-1, 0, 1)  # of a band that has slipped, in electrodes
 
 
 def add_noise(x: Floats, rng: Generator, level: Level) -> None:
@@ -45,26 +49,52 @@ def add_motion(x: Floats, rng: Generator, level: Level, design: Filter) -> None:
     x += level * rng.standard_normal((*x.shape[:2], 1), np.float32) * wave
 
 
-def augmented(
-    windows: Windows, rows: Integers, ends: Integers, length: int, rng: Generator
-) -> Floats:
-    """Cut training windows, each disturbed in a few ways or in none."""
-    design = windows.conditioning.filter
-    turns = rng.choice([-1, 0, 1], len(rows), p=[0.06, 0.88, 0.06])
-    batch = windows.cut(rows, ends, length, turns)
-    x = batch[:, : len(windows.conditioning.channels)]
+def tense_muscle(x: Floats, rng: Generator, decibels: float) -> None:
+    """Raise a channel and its neighbours, as a muscle does that only holds the arm's posture."""
+    count = x.shape[1]
+    away = (np.arange(count)[:, None] - rng.uniform(0, count, (len(x), 1, 1))) % count
+    nearness = np.exp(-(np.minimum(away, count - away) ** 2))
+    x *= (10 ** (rng.uniform(0, decibels, (len(x), 1, 1)) * nearness / 20)).astype(np.float32)
 
-    def levels(count: int, low: float, high: float) -> Floats:
-        return np.geomspace(low, high, 64, dtype=np.float32)[rng.integers(64, size=(count, 1, 1))]
 
-    change_gain(x, rng, decibels=4, together=True)
-    change_gain(x, rng, decibels=2.5)
-    # Rows are in random order, so a slice of the batch is a random share of it.
-    quarter = len(x) // 4
-    noisy, humming, knocked = x[:quarter], x[quarter // 2 :][:quarter], x[2 * quarter :][:quarter]
-    add_noise(noisy, rng, levels(quarter, 0.005, 0.15))
-    add_hum(humming, rng, levels(quarter, 0.01, 0.3), design.rate)
-    add_motion(knocked, rng, levels(quarter, 0.3, 5), design)
-    if x.shape[1] > 2:
-        kill_channel(x[3::4], rng)
-    return batch
+@dataclass(frozen=True)
+class Augmentation:
+    """How training disturbs its windows. Gains are in decibels, either way."""
+
+    effort: float
+    channel_gain: float
+    posture: float = 0.0
+    any_turn: bool = False
+
+    def draw_turns(self, windows: Windows, count: int, rng: Generator) -> Integers:
+        if self.any_turn:
+            return rng.integers(max(windows.ring, 1), size=count)
+        slips: Integers = rng.choice(TURNS, count, p=[0.06, 0.88, 0.06])
+        return slips * bool(windows.ring)
+
+    def disturb(self, windows: Windows, batch: Floats, rng: Generator) -> None:
+        """Each window is disturbed in a few ways, or in its gains alone."""
+        design = windows.conditioning.filter
+        x = batch[:, : len(windows.conditioning.channels)]
+        quarter = len(x) // 4
+
+        def levels(low: float, high: float) -> Floats:
+            choices = np.geomspace(low, high, 64, dtype=np.float32)
+            return choices[rng.integers(64, size=(quarter, 1, 1))]
+
+        change_gain(x, rng, self.effort, together=True)
+        change_gain(x, rng, self.channel_gain)
+        # Rows are in random order, so a slice of the batch is a random share of it.
+        if self.posture and x.shape[1] > 2:
+            tense_muscle(x[::2], rng, self.posture)
+        add_noise(x[:quarter], rng, levels(0.005, 0.15))
+        add_hum(x[quarter // 2 :][:quarter], rng, levels(0.01, 0.3), design.rate)
+        add_motion(x[2 * quarter :][:quarter], rng, levels(0.3, 5), design)
+        if x.shape[1] > 2:
+            kill_channel(x[3::4], rng)
+
+
+ANY_ARM = Augmentation(effort=4, channel_gain=2.5)
+KNOWN_ARM = Augmentation(effort=2, channel_gain=1)  # the rest of its drift is measured
+# Between people, rest differs from a gesture in its level on all channels, not in its pattern.
+WAKING = Augmentation(effort=2, channel_gain=2.5, posture=15, any_turn=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .baselines import MISS_COST
-from .disturbances import augmented
+from .disturbances import TURNS, Augmentation
 from .evaluation import outputs
 from .models.autoencoder import MaskedAutoencoder
 from .models.gate import Gate
@@ -18,41 +18,35 @@ from .recording import Floats, Integers
 from .windows import Windows, evenly
 
 MOST_HELD_OUT_WINDOWS = 2000
+LABEL_SMOOTHING = 0.1
+LABEL_DOUBT = 0.7  # towards 0 the gate's loss is cross-entropy, and at 1 the absolute error
 
 
 class Classification(nn.Module):
-    """Cross-entropy. With several subjects, a second head must also tell whose gesture it is.
-
-    Arms differ more than gestures do. That head, dropped after training, keeps the encoder from
-    blurring them into one.
-    """
-
-    def __init__(self, model: LiteEmgFm | MontageModel, classes: int, subjects: int = 1) -> None:
+    def __init__(self, model: LiteEmgFm | MontageModel) -> None:
         super().__init__()
-        self.model, self.subjects = model, subjects
-        self.whose = nn.Linear(model.encoder.width, classes * subjects) if subjects > 1 else None
-        self.loss = nn.CrossEntropyLoss(label_smoothing=0.1)
+        self.model, self.loss = model, nn.CrossEntropyLoss(label_smoothing=LABEL_SMOOTHING)
 
-    def forward(self, windows: Tensor, targets: Tensor, subjects: Tensor) -> Tensor:
-        embeddings = self.model.encoder(windows)
-        loss: Tensor = self.loss(self.model.head(embeddings).float(), targets)
-        if self.whose:
-            return loss.add(
-                self.loss(self.whose(embeddings).float(), targets * self.subjects + subjects)
-            )
+    def forward(self, windows: Tensor, targets: Tensor, _wearings: Tensor) -> Tensor:
+        loss: Tensor = self.loss(self.model(windows).float(), targets)
         return loss
 
 
 class Waking(nn.Module):
-    """Cross-entropy in which a missed gesture costs more than a false wake."""
+    """A loss in which a missed gesture costs more than a false wake.
+
+    People follow a cue late or not at all. Under plain cross-entropy, those quiet "gestures" would
+    teach the gate to wake at rest; the generalised kind (Zhang and Sabuncu, 2018) lets them go.
+    """
 
     def __init__(self, model: Gate) -> None:
         super().__init__()
-        self.model, self.loss = model, nn.CrossEntropyLoss(torch.tensor([1, MISS_COST]))
+        self.model = model
 
-    def forward(self, windows: Tensor, targets: Tensor, _subjects: Tensor) -> Tensor:
-        loss: Tensor = self.loss(self.model(windows).float(), targets)
-        return loss
+    def forward(self, windows: Tensor, targets: Tensor, _wearings: Tensor) -> Tensor:
+        surprise = nn.functional.cross_entropy(self.model(windows), targets, reduction="none")
+        bounded = (1 - torch.exp(-LABEL_DOUBT * surprise)) / LABEL_DOUBT
+        return (bounded * torch.where(targets == 1, MISS_COST, 1.0)).mean()
 
 
 @dataclass(frozen=True)
@@ -62,15 +56,17 @@ class Sampler:
     sources: Sequence[Windows]
     crop: int  # in samples
     crop_steps: int
-    augment: bool
+    augment: Augmentation | None
     transitions: bool
 
     def labelled(
         self, rng: np.random.Generator, step: int, size: int
     ) -> tuple[Floats, Integers, Integers]:
+        """Windows, their classes, and their wearings: a number for each subject and slip."""
         (source,) = self.sources
-        x, rows = self._draw(source, rng, step, size)
-        return x, source.targets[rows], source.subject_numbers[rows]
+        x, rows, turns = self._draw(source, rng, step, size)
+        wearings = source.subject_numbers[rows] * len(TURNS) + turns % len(TURNS)
+        return x, source.targets[rows], wearings
 
     def mixed(self, rng: np.random.Generator, step: int, size: int) -> tuple[Floats]:
         """Data sets count by the root of their duration, so that a large one drowns no other."""
@@ -80,12 +76,14 @@ class Sampler:
 
     def _draw(
         self, source: Windows, rng: np.random.Generator, step: int, size: int
-    ) -> tuple[Floats, Integers]:
+    ) -> tuple[Floats, Integers, Integers]:
         length = self.crop if step < self.crop_steps else source.length
         rows, ends = source.draw(rng, size, length, self.transitions)
+        turns = self.augment.draw_turns(source, size, rng) if self.augment else np.zeros_like(rows)
+        x = source.cut(rows, ends, length, turns)
         if self.augment:
-            return augmented(source, rows, ends, length, rng), rows
-        return source.cut(rows, ends, length), rows
+            self.augment.disturb(source, x, rng)
+        return x, rows, turns
 
 
 def fit_prototypes(model: LiteEmgFm | MontageModel, training: Windows) -> None:

@@ -14,9 +14,9 @@ ModelName = Literal["small", "paper", "gate"]
 
 # Steps and peak learning rate.
 DEFAULTS = {
-    "small": (4000, 3e-3),
+    "small": (5000, 3e-3),
     "paper": (4000, 1e-3),
-    "gate": (1000, 3e-3),
+    "gate": (600, 3e-3),
     "probe": (1000, 3e-3),
 }
 

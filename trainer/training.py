@@ -19,8 +19,10 @@ from liteemg.common.files import replacing
 from . import run as files
 from .cache import load_signals, source_shape
 from .corpus import Dataset, Split, load_corpus
+from .disturbances import ANY_ARM, KNOWN_ARM, WAKING, Augmentation
 from .evaluation import evaluate
 from .export import LOOSE_TOLERANCE, TOLERANCE, export_onnx
+from .known_arms import KnownArms
 from .loop import Schedule, best_device, fit, process_group, process_rank
 from .models.autoencoder import MaskedAutoencoder
 from .models.gate import Gate
@@ -28,13 +30,14 @@ from .models.liteemg_fm import PAPER_FLOOR, Framing, LiteEmgFm
 from .objectives import Classification, Sampler, Waking, fit_prototypes, masked_error
 from .readers.sheet import listed
 from .recording import REST, UNLABELLED, natural
-from .run import Architecture, Run
+from .run import Architecture, Network, Run
 from .settings import DEFAULTS, Settings
 from .splits import labelled, split_trials
 from .windows import Windows, evenly, fit_conditioning
 
 Progress = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
 
+RECIPE = 2  # raise it when a default changes, so that no run resumes under other rules
 CROP_SECONDS, CROP_COLUMNS = 1.0, 2  # a column of tokens is about half a second
 CROPPED_SHARE = 0.95  # of the steps
 CALIBRATION_WINDOWS = 200
@@ -236,7 +239,10 @@ def _describe(data: list[Data], settings: Settings, run: Run) -> dict[str, Any]:
     if settings.start:
         digest.update((settings.start / files.WEIGHTS).read_bytes())
     classes = run.metadata and run.metadata.classes
-    return {**settings.model_dump(mode="json"), "classes": classes, "data": digest.hexdigest()}
+    job = {**settings.model_dump(mode="json"), "classes": classes, "data": digest.hexdigest()}
+    # Pretraining and the paper's preset take nothing from RECIPE but the number of steps.
+    tuned = not (settings.pretrain or settings.preset == "paper") or settings.model == "gate"
+    return job | {"recipe": RECIPE} if tuned or not settings.steps else job
 
 
 def _plan(
@@ -255,29 +261,31 @@ def _plan(
     crop = round(CROP_SECONDS * architecture.rate)
     if isinstance(model, LiteEmgFm):
         crop = framing.samples_for(CROP_COLUMNS)
+    objective, augmentation = _choose_objective(model, data[0], settings, steps)
     sampler = Sampler(
         [part.training for part in data],
         crop=min(crop, framing.samples),
         crop_steps=0 if plain or framing.samples < 1.5 * crop else round(CROPPED_SHARE * steps),
-        augment=settings.augment and not plain,
+        augment=augmentation if settings.augment and not plain else None,
         transitions=settings.preset == "control" or settings.pretrain,
     )
-    if isinstance(model, LiteEmgFm) and settings.pretrain:
+    batches = sampler.mixed if settings.pretrain else sampler.labelled
+    return objective, fit(objective, batches, schedule, checkpoint), steps
+
+
+def _choose_objective(
+    model: Network, data: Data, settings: Settings, steps: int
+) -> tuple[torch.nn.Module, Augmentation]:
+    if isinstance(model, Gate):
+        return Waking(model), WAKING
+    assert isinstance(model, LiteEmgFm)
+    if settings.pretrain:
         if model.encoder.position[..., 0].numel() < 2:
             raise InputError("The window is a single token, so none can be masked. Lengthen it.")
-        autoencoder = MaskedAutoencoder(model.encoder, settings.mask_ratio)
-        return autoencoder, fit(autoencoder, sampler.mixed, schedule, checkpoint), steps
-    objective: torch.nn.Module
-    if isinstance(model, LiteEmgFm):
-        # Telling arms apart helps only where the same arms come back.
-        personal = data[0].split.by != "subject" and settings.adapt == "full" and not plain
-        training = data[0].training
-        subjects = len(set(training.subjects)) if personal else 1
-        objective = Classification(model, len(set(training.targets)), subjects)
-    else:
-        assert isinstance(model, Gate)
-        objective = Waking(model)
-    return objective, fit(objective, sampler.labelled, schedule, checkpoint), steps
+        return MaskedAutoencoder(model.encoder, settings.mask_ratio), ANY_ARM
+    if data.split.by == "subject" or settings.adapt != "full" or settings.preset == "paper":
+        return Classification(model), ANY_ARM
+    return KnownArms(model, data.training, steps, settings.augment), KNOWN_ARM
 
 
 def export_run(run: Run, metadata: Metadata, data: Data, folder: Path) -> float:

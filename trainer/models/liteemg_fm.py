@@ -133,10 +133,13 @@ class Encoder(nn.Module):
         position = self.position[:, first : first + columns].flatten(0, 1)
         return features.flatten(2).transpose(1, 2), position
 
-    def forward(self, window: Tensor) -> Tensor:
-        tokens, position = self.tokens(self.spectrogram(window))
+    def embed(self, spectrogram: Tensor) -> Tensor:
+        tokens, position = self.tokens(spectrogram)
         encoded: Tensor = self.transformer(tokens + position)
         return encoded.mean(1)
+
+    def forward(self, window: Tensor) -> Tensor:
+        return self.embed(self.spectrogram(window))
 
 
 class LiteEmgFm(nn.Module):

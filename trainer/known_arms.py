@@ -1,0 +1,105 @@
+"""The objective for arms that will come back: learn each one apart, and how it drifts."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .disturbances import TURNS
+from .models.liteemg_fm import LiteEmgFm, Spectrogram
+from .objectives import LABEL_SMOOTHING
+from .windows import Windows, evenly
+
+DRIFT_SECONDS, DRIFT_WINDOWS, DRIFT_MODES = 1.0, 1000, 64  # of each subject
+LEVEL_DRIFT = 2.0  # a channel's level strays this many times as far as it did in training
+HIDDEN_BAND = 0.25  # of the spectrum
+BLEND = 0.2  # both parameters of mixup's beta distribution
+FULL_STRENGTH_STEPS = 4000  # a shorter run learns less by heart, and needs less against it
+
+
+class KnownArms(nn.Module):
+    """Cross-entropy, on spectrograms that are changed so that no trial can be learnt by heart.
+
+    Arms differ more than gestures do. So a second head, dropped after training, must also tell
+    whose gesture it is and how the band sits, which keeps the encoder from blurring them into one.
+    """
+
+    drift: Tensor
+
+    def __init__(self, model: LiteEmgFm, training: Windows, steps: int, augment: bool) -> None:
+        super().__init__()
+        drift = drift_modes(model.encoder.spectrogram, training)
+        self.register_buffer("drift", drift, persistent=False)
+        self.model, self.wearings = model, len(drift) * len(TURNS)
+        self.strength = augment * min(math.sqrt(steps / FULL_STRENGTH_STEPS), 1)
+        self.whose = nn.Linear(model.encoder.width, len(set(training.targets)) * self.wearings)
+        self.loss = nn.CrossEntropyLoss(label_smoothing=LABEL_SMOOTHING, reduction="none")
+
+    def forward(self, windows: Tensor, targets: Tensor, wearings: Tensor) -> Tensor:
+        spectra = self.model.encoder.spectrogram(windows)
+        partners = torch.arange(len(targets), device=targets.device)
+        share = torch.zeros_like(targets, dtype=spectra.dtype)
+        if self.strength:
+            spectra = spectra + self._draw_drift(windows, wearings // len(TURNS))
+            partners, share = _draw_blends(wearings, BLEND * self.strength)
+            spectra = spectra.lerp(spectra[partners], share[:, None, None, None])
+            spectra = _hide_band(spectra, HIDDEN_BAND * self.strength)
+        embeddings = self.model.encoder.embed(spectra)
+
+        def blended(logits: Tensor, truth: Tensor) -> Tensor:
+            own, other = (self.loss(logits.float(), t) for t in (truth, truth[partners]))
+            return torch.lerp(own, other, share).mean()
+
+        gesture = blended(self.model.head(embeddings), targets)
+        return gesture + blended(self.whose(embeddings), targets * self.wearings + wearings)
+
+    def _draw_drift(self, windows: Tensor, subjects: Tensor) -> Tensor:
+        weights = torch.randn(len(subjects), DRIFT_MODES, 1, 1, device=windows.device)
+        drift = (self.strength * weights * self.drift[subjects]).sum(1)
+        return (drift * windows.any(-1, keepdim=True))[..., None]  # a dead channel stays dead
+
+
+def drift_modes(spectrogram: Spectrogram, training: Windows) -> Tensor:
+    """[subjects, modes, channels, bins]: how a log spectrum strays from its gesture's mean.
+
+    Weighted by unit normals, a subject's modes have the covariance that LDA would pool over the
+    gestures, but for LEVEL_DRIFT. So what was seen to vary in one gesture varies in all.
+    """
+    length = max(round(DRIFT_SECONDS * training.rate), spectrogram.framing.fft)
+    tiles = np.array(training.tile(length))
+    kinds = training.trials.groupby(["label", "session"]).ngroup().to_numpy()
+    bins = spectrogram.framing.fft // 2
+    modes = torch.zeros(
+        len(set(training.subjects)), DRIFT_MODES, training.conditioning.window[0], bins
+    )
+    for subject, own in enumerate(modes):
+        rows, ends = tiles[:, training.subject_numbers[tiles[0]] == subject]
+        rows, ends = evenly((rows, ends), DRIFT_WINDOWS)
+        batches = training.batches(rows, ends, length)
+        strays = torch.cat([spectrogram(torch.from_numpy(x)).mean(3) for _, x in batches])
+        for kind in np.unique(kinds[rows]):
+            strays[kinds[rows] == kind] -= strays[kinds[rows] == kind].mean(0)
+        reach = bins // 16  # single bins are mostly chance
+        strays = nn.functional.avg_pool1d(strays, 2 * reach + 1, 1, reach, count_include_pad=False)
+        strays += (LEVEL_DRIFT - 1) * strays.mean(2, keepdim=True)
+        _, sizes, directions = torch.linalg.svd(strays.flatten(1), full_matrices=False)
+        largest = (sizes[:, None] * directions)[:DRIFT_MODES] / math.sqrt(len(rows))
+        own.flatten(1)[: len(largest)] = largest
+    return modes
+
+
+def _draw_blends(wearings: Tensor, concentration: float) -> tuple[Tensor, Tensor]:
+    """For each window, another of the same arm if there is one, and that one's share."""
+    count = len(wearings)
+    chance = (1 + torch.rand(count, count, device=wearings.device)).fill_diagonal_(1)
+    share = torch.distributions.Beta(concentration, concentration).sample((count,))
+    return (chance * (wearings[:, None] == wearings)).argmax(1), share.minimum(1 - share).to(chance)
+
+
+def _hide_band(spectra: Tensor, share: float) -> Tensor:
+    """Give a band of each window the batch's mean, so that every band must tell on its own."""
+    frequency = torch.linspace(0, 1, spectra.shape[2], device=spectra.device)[:, None]
+    low = torch.rand(len(spectra), 1, 1, 1, device=spectra.device) * (1 + share) - share
+    hidden = (frequency >= low) & (frequency < low + share)
+    return torch.where(hidden, spectra.mean((0, 3), keepdim=True), spectra)
