@@ -61,7 +61,8 @@ def cycles(
     envelope: Annotated[bool, Option("--envelope", help="The EMG is an envelope already.")] = False,
 ) -> None:
     """Cut recordings into time-normalised gait cycles, with the envelopes of their EMG."""
-    from liteemg.trainer.gait.sources import Columns, read_cycles
+    from liteemg.trainer.gait.sources import read_cycles
+    from liteemg.trainer.gait.tables import Columns
 
     _save(*read_cycles(source, settings_from(Columns, locals())), output)
 
