@@ -10,6 +10,7 @@ import onnx
 
 from liteemg.codegen.build import Build
 from liteemg.codegen.samples import Samples
+from liteemg.common.conditioning import METADATA_KEY
 
 from . import metrics, scores
 from .evaluation import Evaluation, Outputs, Progress, evaluate, first_of, no_progress, open_case
@@ -138,6 +139,6 @@ def _class_names(build: Build) -> list[str]:
     """Those that `liteemg train` leaves in a model's metadata. Other models have none."""
     metadata = {entry.key: entry.value for entry in onnx.load(build.float_model).metadata_props}
     try:
-        return [str(name) for name in json.loads(metadata["liteemg"])["classes"]]
+        return [str(name) for name in json.loads(metadata[METADATA_KEY])["classes"]]
     except (KeyError, TypeError, ValueError):
         return []

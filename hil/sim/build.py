@@ -1,14 +1,13 @@
 """Build the simulator's core with the host's C compiler, on first use."""
 
-import subprocess
 import sys
 from functools import cache
 from pathlib import Path
 
-from liteemg.common.errors import TargetError
+from liteemg.common.errors import InputError, TargetError
 
 from ..xtensa.build_cache import built_once
-from ..xtensa.toolchain import RUNTIME, host_compiler
+from ..xtensa.toolchain import RUNTIME, host_compiler, run_tool
 from .generate import generated_sources
 
 CORE = Path(__file__).with_name("core")
@@ -24,20 +23,23 @@ def simulator_path() -> Path:
         sources[path.name] = path.read_text(encoding="utf-8")
     # The flag gives the lanes the host's widest vectors. What it turns on is part of the cache's
     # key, since machines may share a home folder.
-    probe = [compiler, "-march=native", "-dM", "-E", "-x", "c", "-"]
-    native = subprocess.run(probe, input=b"", capture_output=True)
-    flags = [*_FLAGS, "-march=native"] if native.returncode == 0 else list(_FLAGS)
+    try:
+        native = run_tool([compiler, "-march=native", "-dM", "-E", "-x", "c", "-"], "probe")
+    except InputError:
+        native = ""
+    flags = [*_FLAGS, "-march=native"] if native else list(_FLAGS)
 
     def build(executable: Path) -> None:
         for name, text in sources.items():
             executable.with_name(name).write_text(text, encoding="utf-8")
         units = [name for name in sources if name.endswith(".c")]
         command = [compiler, *flags, *units, "-lm", "-o", executable.name]
-        result = subprocess.run(command, cwd=executable.parent, capture_output=True, text=True)
-        if result.returncode != 0:
-            raise TargetError(f"{compiler} could not build the simulator:\n{result.stderr[:2000]}")
+        try:
+            run_tool(command, "build the simulator", folder=executable.parent)
+        except InputError as error:
+            raise TargetError(f"{compiler} {error}") from None
 
-    ingredients = [native.stdout, *(text.encode() for text in (*flags, *sources.values()))]
+    ingredients = [text.encode() for text in (native, *flags, *sources.values())]
     return built_once(
         "simulator.exe" if sys.platform == "win32" else "simulator", ingredients, build
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from liteemg.common.errors import TargetError
 from liteemg.common.files import replacing
 
 _KEPT = 8  # each may hold megabytes of weights
@@ -15,9 +16,8 @@ _KEPT = 8  # each may hold megabytes of weights
 
 def built_once(name: str, ingredients: Iterable[bytes], build: Callable[[Path], None]) -> Path:
     """The cached file `name`, which `build` writes, in a scratch folder, if it is not there yet."""
-    path = user_cache_path("liteemg") / _key(ingredients) / name
+    path = _folder(_key(ingredients)) / name
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name("lock")):
             if not path.exists():
                 with replacing(path) as scratch:
@@ -27,8 +27,7 @@ def built_once(name: str, ingredients: Iterable[bytes], build: Callable[[Path], 
 
 def built_lately(path: Path, ingredients: Iterable[bytes], build: Callable[[], Path]) -> None:
     """Put at `path` what `build` makes, or a copy if it is among the last few that were built."""
-    folder = user_cache_path("liteemg") / "lately"
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = _folder("lately")
     kept, lock = folder / f"{_key(ingredients)}.built", FileLock(folder / "lock")
     with lock:
         if kept.exists():
@@ -40,6 +39,17 @@ def built_lately(path: Path, ingredients: Iterable[bytes], build: Callable[[], P
             shutil.copy(path, scratch)
         for old in sorted(folder.glob("*.built"), key=lambda each: -each.stat().st_mtime)[_KEPT:]:
             old.unlink()
+
+
+def _folder(name: str) -> Path:
+    folder = user_cache_path("liteemg") / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise TargetError(
+            f"cannot make {folder} ({error.strerror}); set XDG_CACHE_HOME to a folder of your own"
+        ) from None
+    return folder
 
 
 def _key(ingredients: Iterable[bytes]) -> str:

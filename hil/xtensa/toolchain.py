@@ -192,14 +192,12 @@ def run_tool(
     command: Sequence[str | Path], purpose: str, text: str = "", folder: Path | None = None
 ) -> str:
     """Assemblers look for an .incbin in the working folder first, so they run in an empty one."""
-    result = subprocess.run(
-        command,
-        input=text,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        cwd=folder,
-    )
+    try:
+        result = subprocess.run(
+            command, input=text, capture_output=True, encoding="utf-8", errors="replace", cwd=folder
+        )
+    except OSError as error:
+        raise TargetError(f"cannot run {command[0]} ({error.strerror}); install it again") from None
     if "Cannot scavenge register" in result.stderr:
         raise InputError(
             f"could not {purpose}: clang cannot address a stack frame of over about 1 KB; "
@@ -207,5 +205,6 @@ def run_tool(
         )
     if result.returncode != 0:
         message = "\n".join(result.stderr.splitlines()[:_MOST_MESSAGE_LINES])
-        raise InputError(f"could not {purpose}:\n{message}")
+        silence = f"{command[0]} ended with status {result.returncode}"
+        raise InputError(f"could not {purpose}:\n{message or silence}")
     return result.stdout

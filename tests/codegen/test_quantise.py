@@ -145,3 +145,12 @@ def test_a_pair_that_hides_a_relu_is_not_fused_into_a_norm(tmp_path, rectified):
     power = net.op("ReduceMean", net.op("Pow", below, 2.0), [-1])
     model = net.model(net.op("Div", above, net.op("Sqrt", net.op("Add", power, 0.1))))
     check_model(model, tmp_path, targets=())
+
+
+def test_the_bytes_do_not_depend_on_how_the_samples_are_shared_out(tmp_path, monkeypatch):
+    model, _ = two_layers(np.random.default_rng(0))
+    whole, _ = build_model(model, tmp_path)
+    monkeypatch.setattr("liteemg.common.parallel.core_count", lambda: 3)
+    for module in ("calibrate", "quantise"):
+        monkeypatch.setattr(f"liteemg.codegen.{module}.BATCH_ELEMENTS", 100_000)
+    assert build_model(model, tmp_path)[0].manifest.digest == whole.manifest.digest

@@ -113,6 +113,19 @@ def test_the_losses_of_single_layers_add_up_to_the_whole(classifier):
     assert result.by_layer.layers[-1].sqnr_db == pytest.approx(result.sqnr_db, abs=0.01)
 
 
+def test_the_steps_of_a_recurrent_layer_are_judged_together(tmp_path):
+    def judged(steps):
+        random, net = RANDOM(0), Net()
+        weights = random.normal(0, 0.3, (1, 48, 8)), random.normal(0, 0.2, (1, 48, 16))
+        _, state = net.op("GRU", net.input(steps, 1, 8), *weights, outputs=2, hidden_size=16)
+        result = compare(*build_model(net.model(state), tmp_path))
+        noise = sum(10 ** (-layer.alone_sqnr_db / 10) for layer in result.by_layer.layers)
+        assert -10 * np.log10(noise) == pytest.approx(result.sqnr_db, abs=1.5)
+        return sum(layer.share > 0 for layer in result.by_layer.layers)
+
+    assert judged(4) == judged(12)
+
+
 def test_clipping_is_counted(classifier):
     program, loud = classifier.build.manifest.program, classifier.x * 3
     low, high = program.encoding(program.inputs[0]).real_range

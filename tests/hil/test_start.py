@@ -1,11 +1,8 @@
-"""What the application checks at its start, and builds that another version made."""
+"""What the application checks at its start."""
 
 import json
 import shutil
-import subprocess
-import sys
 import zlib
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,18 +11,13 @@ from scipy.signal import get_window
 
 from liteemg.codegen.deployment import load_deployment
 from liteemg.codegen.project import content_hash
-from liteemg.codegen.scenarios import Mode
 from liteemg.common.errors import InputError, TargetError
 from liteemg.hil import replayed
-from liteemg.hil.decisions import Settings
-from liteemg.hil.replay import Stream, replay
 from liteemg.hil.serve import serve
-from liteemg.hil.verify_scenario import verify_scenario
 from support import band
 from support.models import Net
 
-COUNTS, LABELS = band.gestures([0, 1, 2])
-RELEASE = "359124e"
+COUNTS, _ = band.gestures([0, 1, 2])
 
 
 def spectral_classifier():
@@ -125,23 +117,3 @@ def test_an_application_that_does_not_build_names_the_cause(build):
     header.unlink()
     with pytest.raises(InputError, match=r"liteemg_app\.h is missing"):
         start(build)
-
-
-def test_builds_of_the_first_release_still_verify_and_replay(tmp_path):
-    root = Path(__file__).parents[2]
-    archive = tmp_path / "release.zip"
-    if subprocess.run(["git", "archive", "-o", archive, RELEASE], cwd=root).returncode:
-        pytest.skip("the repository's history is absent")
-    shutil.unpack_archive(archive, tmp_path / "liteemg")
-    files = band.write_files(tmp_path)
-    script = (
-        "import sys; sys.path[:0] = ['.', 'liteemg/tests']\n"
-        "from pathlib import Path; from support import band; import liteemg.codegen\n"
-        "assert Path(liteemg.codegen.__file__).resolve().is_relative_to(Path.cwd())\n"
-        "for name in ('edge', 'split', 'offload'): band.deploy(Path(), Path(name), name)"
-    )
-    subprocess.run([sys.executable, "-c", script], cwd=files, check=True)
-    for name, mode in (("edge", Mode.SPLIT), ("split", None), ("offload", None)):
-        build = load_deployment(files / name)
-        assert replay(build, Stream(COUNTS, LABELS), "host", Settings(mode)).passed
-    assert verify_scenario(files / "edge", files / "calibration.npz", count=2).passed

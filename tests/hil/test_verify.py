@@ -315,3 +315,17 @@ def test_a_float_model_that_gives_nan_cannot_pass(tmp_path):
     assert report.bit_exact and "NaN or an infinity in 'log0' on input 3" in failed(report)["sqnr"]
     assert report.as_dict()["sqnr_db"] is None
     write_page(report, tmp_path / "r.html")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [("junk", "Exec format"), ("#!/bin/sh\nexit 7", "ended with status 7")]
+)
+def test_a_compiler_that_is_damaged_or_silent_is_the_machines_fault(
+    classifier, command, monkeypatch, tmp_path, content, cause
+):
+    (tmp_path / "cc").write_text(content)
+    (tmp_path / "cc").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    given = classifier.build.folder, "--inputs", classifier.inputs
+    status, printed = command("hil", "verify", *given, "--target", "host")
+    assert status == 3 and cause in printed and "install it again" in printed
