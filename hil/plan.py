@@ -36,7 +36,8 @@ from .replay import Timed, as_counts, timed_decisions
 from .replayed import ReplayedDevice, serving
 from .report import document
 
-_RESTING, _AWAKE = 3, 4  # windows
+_RESTING, _LEAST_AWAKE, _MOST_AWAKE = 3, 4, 12  # windows
+_SETTLED = 0.98  # a latency that is this share of the one before has stopped falling
 _ASSUMED_DEVIATION = 150  # counts, as of real recordings from a 16-bit sensor
 
 
@@ -165,7 +166,7 @@ def _measure(
     application, settings = deployment.application, Settings()
     settings.threshold = 2  # which no gate reaches
     resting, awake = list[Timed](), list[Timed]()
-    counts = _signal(application, windows, 100 * (_RESTING + _AWAKE))
+    counts = _signal(application, windows, 100 * (_RESTING + _LEAST_AWAKE))
     with serving(deployment, "sim") as server:
         device = ReplayedDevice(server, deployment, counts, link_rate)
         for each in timed_decisions(application, Companion(deployment, settings), device):
@@ -174,7 +175,7 @@ def _measure(
                 settings.threshold = 0 if len(resting) >= _RESTING else 2
             elif each.decision.verdict is Verdict.DECIDED:
                 awake.append(each)
-            if len(awake) == _AWAKE:
+            if _has_caught_up(awake):
                 return resting[1:], awake
     raise InputError(
         "the application makes no decisions on the calibration data; "
@@ -182,9 +183,18 @@ def _measure(
     )
 
 
+def _has_caught_up(awake: list[Timed]) -> bool:
+    """A wake may leave a backlog, which delays the next few decisions too."""
+    if len(awake) < _LEAST_AWAKE:
+        return False
+    before, last = (each.device_ms + each.link_ms for each in awake[-2:])
+    return len(awake) == _MOST_AWAKE or last >= _SETTLED * before
+
+
 def _row(deployment: Deployment, windows: Array, assumed: Assumptions) -> Row:
     application, record = deployment.application, deployment.record
-    resting, (wake, _, *steady) = _measure(deployment, windows, assumed.link_bytes_per_second)
+    resting, awake = _measure(deployment, windows, assumed.link_bytes_per_second)
+    wake, steady = awake[0], awake[-2:]
     uses_link = record.scenario is not Mode.EDGE
 
     def current(timed: list[Timed]) -> float:

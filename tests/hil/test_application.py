@@ -17,6 +17,7 @@ from liteemg.codegen.options import Options
 from liteemg.codegen.scenarios import Mode, Setup
 from liteemg.common.errors import InputError, TargetError
 from liteemg.hil import serve as serving_module
+from liteemg.hil.assumptions import Assumptions
 from liteemg.hil.coding import decode
 from liteemg.hil.companion import Companion
 from liteemg.hil.decisions import Settings, Verdict
@@ -419,14 +420,14 @@ def test_verify_notices_a_coder_that_loses_a_bit(files, tmp_path):
 
 
 def test_the_plan_sets_the_scenarios_side_by_side(files):
-    result = plan(
-        files / "model.onnx", None, Options(hop=band.HOP), Setup(gate=files / "gate.onnx")
-    )
+    slow_link = Assumptions(link_bytes_per_second=7000)  # on which a wake leaves a long backlog
+    setup = Setup(gate=files / "gate.onnx")
+    result = plan(files / "model.onnx", None, Options(hop=band.HOP), setup, slow_link)
     offload, split, edge = result.rows.values()
     assert offload.flash_bytes < split.flash_bytes < edge.flash_bytes
     assert (edge.payload_bytes, edge.link_ms, edge.host_ms) == (0, 0, 0)
     assert 56 * 40 < split.wake_payload_bytes < 1.2 * 56 * 40
-    assert split.link_ms == pytest.approx(split.payload_bytes / 50, rel=0.1)
+    assert split.link_ms == pytest.approx(split.payload_bytes / 7, rel=0.1)
     assert edge.latency_ms < edge.wake_latency_ms < edge.onset_delay_ms
     assert split.battery_hours < edge.battery_hours < 500 / 22
     assert result.as_dict()["recommended"] == "edge"
