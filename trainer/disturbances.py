@@ -95,6 +95,6 @@ class Augmentation:
 
 
 ANY_ARM = Augmentation(effort=4, channel_gain=2.5)
-KNOWN_ARM = Augmentation(effort=2, channel_gain=1)  # the rest of its drift is measured
+DRIFTING_ARM = Augmentation(effort=2, channel_gain=1)  # the rest of its drift is measured
 # Between people, rest differs from a gesture in its level on all channels, not in its pattern.
-WAKING = Augmentation(effort=2, channel_gain=2.5, posture=15, any_turn=True)
+STRANGER_AT_REST = Augmentation(effort=2, channel_gain=2.5, posture=15, any_turn=True)

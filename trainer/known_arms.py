@@ -15,11 +15,10 @@ DRIFT_SECONDS, DRIFT_WINDOWS, DRIFT_MODES = 1.0, 1000, 64  # of each subject
 LEVEL_DRIFT = 2.0  # a channel's level strays this many times as far as it did in training
 HIDDEN_BAND = 0.25  # of the spectrum
 BLEND = 0.2  # both parameters of mixup's beta distribution
-FULL_STRENGTH_STEPS = 4000  # a shorter run learns less by heart, and needs less against it
 
 
 class KnownArms(nn.Module):
-    """Cross-entropy, on spectrograms that are changed so that no trial can be learnt by heart.
+    """Cross-entropy, on spectrograms changed with a `strength` of 0 to 1 against rote learning.
 
     Arms differ more than gestures do. So a second head, dropped after training, must also tell
     whose gesture it is and how the band sits, which keeps the encoder from blurring them into one.
@@ -27,12 +26,13 @@ class KnownArms(nn.Module):
 
     drift: Tensor
 
-    def __init__(self, model: LiteEmgFm, training: Windows, steps: int, augment: bool) -> None:
+    def __init__(self, model: LiteEmgFm, training: Windows, strength: float) -> None:
         super().__init__()
-        drift = drift_modes(model.encoder.spectrogram, training)
-        self.register_buffer("drift", drift, persistent=False)
-        self.model, self.wearings = model, len(drift) * len(TURNS)
-        self.strength = augment * min(math.sqrt(steps / FULL_STRENGTH_STEPS), 1)
+        self.model, self.strength = model, strength
+        self.wearings = len(set(training.subjects)) * len(TURNS)
+        if strength:
+            drift = drift_modes(model.encoder.spectrogram, training)
+            self.register_buffer("drift", drift, persistent=False)
         self.whose = nn.Linear(model.encoder.width, len(set(training.targets)) * self.wearings)
         self.loss = nn.CrossEntropyLoss(label_smoothing=LABEL_SMOOTHING, reduction="none")
 

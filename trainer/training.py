@@ -1,6 +1,7 @@
 """From a corpus to a run's folder: prepare, fit, export, evaluate."""
 
 import hashlib
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -19,7 +20,7 @@ from liteemg.common.files import replacing
 from . import run as files
 from .cache import load_signals, source_shape
 from .corpus import Dataset, Split, load_corpus
-from .disturbances import ANY_ARM, KNOWN_ARM, WAKING, Augmentation
+from .disturbances import ANY_ARM, DRIFTING_ARM, STRANGER_AT_REST, Augmentation
 from .evaluation import evaluate
 from .export import LOOSE_TOLERANCE, TOLERANCE, export_onnx
 from .known_arms import KnownArms
@@ -40,6 +41,7 @@ Progress = Callable[[str, int, int], None]  # what is going on, steps done, step
 RECIPE = 2  # raise it when a default changes, so that no run resumes under other rules
 CROP_SECONDS, CROP_COLUMNS = 1.0, 2  # a column of tokens is about half a second
 CROPPED_SHARE = 0.95  # of the steps
+FINE_BINS, FULL_STRENGTH_STEPS = 64, 4000
 CALIBRATION_WINDOWS = 200
 TEST_FILE_BYTES = 2**27
 
@@ -276,16 +278,20 @@ def _plan(
 def _choose_objective(
     model: Network, data: Data, settings: Settings, steps: int
 ) -> tuple[torch.nn.Module, Augmentation]:
+    strangers = data.split.by == "subject"
     if isinstance(model, Gate):
-        return Waking(model), WAKING
+        return Waking(model), STRANGER_AT_REST if strangers else ANY_ARM
     assert isinstance(model, LiteEmgFm)
     if settings.pretrain:
         if model.encoder.position[..., 0].numel() < 2:
             raise InputError("The window is a single token, so none can be masked. Lengthen it.")
         return MaskedAutoencoder(model.encoder, settings.mask_ratio), ANY_ARM
-    if data.split.by == "subject" or settings.adapt != "full" or settings.preset == "paper":
+    if strangers or settings.adapt != "full" or settings.preset == "paper":
         return Classification(model), ANY_ARM
-    return KnownArms(model, data.training, steps, settings.augment), KNOWN_ARM
+    # A coarse spectrum or a short run gives little to learn by heart, and suffers from the cure.
+    fine = settings.augment and model.encoder.spectrogram.framing.fft // 2 >= FINE_BINS
+    strength = fine * min(math.sqrt(steps / FULL_STRENGTH_STEPS), 1)
+    return KnownArms(model, data.training, strength), DRIFTING_ARM if fine else ANY_ARM
 
 
 def export_run(run: Run, metadata: Metadata, data: Data, folder: Path) -> float:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from liteemg.trainer.corpus import Dataset
-from liteemg.trainer.disturbances import KNOWN_ARM, tense_muscle
+from liteemg.trainer.disturbances import DRIFTING_ARM, tense_muscle
 from liteemg.trainer.known_arms import LEVEL_DRIFT, drift_modes
 from liteemg.trainer.models.liteemg_fm import Spectrogram
 from liteemg.trainer.objectives import Sampler, Waking
@@ -37,7 +37,7 @@ def test_drift_is_each_subjects_own_and_leaves_out_what_tells_gestures_apart(tra
 
 
 def test_a_wearing_names_the_subject_and_the_slip(training):
-    sampler = Sampler([training], crop=0, crop_steps=0, augment=KNOWN_ARM, transitions=False)
+    sampler = Sampler([training], crop=0, crop_steps=0, augment=DRIFTING_ARM, transitions=False)
     x, targets, wearings = sampler.labelled(np.random.default_rng(0), 0, 600)
     assert set(wearings) == set(range(6))
     # Channel 0 is far the loudest in a gesture, so wherever it slips to is over-amplified.
