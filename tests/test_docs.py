@@ -87,6 +87,7 @@ def readers_files(tmp_path, monkeypatch, cache):
     monkeypatch.chdir(folder)
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("PET_STANDALONE", "1")  # torchrun takes a free port
 
     random, net = np.random.default_rng(0), Net()
     x = net.op("Conv", net.input(1, 4, 2400), random.normal(size=(8, 4, 80)), strides=[80])
@@ -102,8 +103,11 @@ def readers_files(tmp_path, monkeypatch, cache):
     np.savez("arm", emg=emg, label=labels, rate=1000)
     table = np.column_stack([emg, np.take(CLASSES, labels)])
     header = ",".join([*(f"emg {channel}" for channel in range(1, 11)), "label"])
+    Path("me").mkdir()
     for name in ("arm.csv", "me.csv"):
         np.savetxt(name, table, "%s", ",", header=header, comments="")
+    for label, name in enumerate(CLASSES):
+        np.savetxt(f"me/{name}.csv", emg[labels == label], "%d", ",")
 
 
 def run_line(line, monkeypatch):
