@@ -42,6 +42,12 @@ class Manifest:
     layers: tuple[LayerPlan, ...]  # one for each of program.layers
     program: Program
     streaming: Streaming | None = None
+    enrolment: str = ""  # NAME_ENROLMENT_TAG, if the header has one
+
+    @property
+    def enrolment_tag(self) -> str:
+        """What a wearer's prototypes are stored under."""
+        return self.enrolment or self.digest
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from .boards import load_board
 from .build import Build, Manifest
 from .calibrate import calibrate
 from .emit import emit
+from .enrolment import enrolment_tag
 from .functions import render_functions
 from .graph import Graph
 from .load import read_model, simplify
@@ -54,7 +55,7 @@ def compile_model(
     original = read_model(model)
     source = simplify(original)
     samples = load_samples(Path(calibration), input_shapes(source)) if calibration else None
-    compiled = run_passes(original, source, samples, options or Options())
+    compiled = run_passes(original, source, samples, options or Options(), output)
     with writing(output, given):
         build = compiled.save(output)
         remove_deployment(output)
@@ -63,9 +64,13 @@ def compile_model(
 
 
 def run_passes(
-    model: onnx.ModelProto, source: Source, samples: Samples | None, options: Options
+    model: onnx.ModelProto,
+    source: Source,
+    samples: Samples | None,
+    options: Options,
+    replaced: Path | None = None,
 ) -> Compiled:
-    """`source` is `model`, simplified."""
+    """`source` is `model`, simplified. `replaced` is the folder that the build will go into."""
     board = load_board(options.board)
     graph = lower(source)
     observed = calibrate(source, graph, samples) if samples else {}
@@ -74,7 +79,7 @@ def run_passes(
     bound = bind(program, options.hop)
     functions = render_functions(bound, options.name)
     plan = plan_memory(bound, functions, board, options)
-    return Compiled(model, graph, *emit(plan))
+    return Compiled(model, graph, *emit(plan, enrolment_tag(model, program, replaced)))
 
 
 def input_shapes(source: Source) -> dict[str, tuple[int, ...]]:

@@ -67,7 +67,7 @@ def deploy_model(
         parts = replace(parts, gate=gate)
     left = _what_is_left(options, total_memory(parts, cut_size), parts)
     if setup.scenario is not Mode.OFFLOAD:
-        compiled = _compile_device_part(whole, cut, calibration, left, setup.scenario)
+        compiled = _compile_device_part(whole, cut, calibration, left, setup.scenario, output)
         tokens = find_tokens(compiled, cut, cut_size) if cut else None
         if not tokens and setup.cut:
             raise InputError(f"the layers round {cut!r} are fused; name another --cut")
@@ -118,11 +118,16 @@ def _compile_gate(
 
 
 def _compile_device_part(
-    whole: ModelFile, cut: str | None, calibration: Path | None, options: Options, scenario: Mode
+    whole: ModelFile,
+    cut: str | None,
+    calibration: Path | None,
+    options: Options,
+    scenario: Mode,
+    output: Path,
 ) -> Compiled:
     samples = load_samples(calibration, input_shapes(whole.source)) if calibration else None
     if scenario is Mode.EDGE:
-        return run_passes(whole.original, whole.source, samples, options)
+        return run_passes(whole.original, whole.source, samples, options, output)
     if not cut:
         raise InputError(
             f"no one tensor parts {whole.path} into two halves with weights; use edge or offload"

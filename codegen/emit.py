@@ -51,7 +51,7 @@ class _LayerRow:
     input_strides: list[int]
 
 
-def emit(plan: Plan) -> tuple[dict[str, bytes], Manifest]:
+def emit(plan: Plan, enrolment: str = "") -> tuple[dict[str, bytes], Manifest]:
     name, steps = plan.options.name, Steps(plan)
     program = plan.bound.program
     blob = plan.blob
@@ -69,6 +69,7 @@ def emit(plan: Plan) -> tuple[dict[str, bytes], Manifest]:
         "name": name,
         "NAME": name.upper(),
         "plan": plan,
+        "enrolment": enrolment,
         "memory": memory,
         "inputs": inputs,
         "outputs": outputs,
@@ -110,6 +111,7 @@ def emit(plan: Plan) -> tuple[dict[str, bytes], Manifest]:
         layers,
         program,
         plan.bound.streaming,
+        enrolment,
     )
 
 

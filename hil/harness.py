@@ -8,6 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from liteemg.codegen.build import Build, Manifest
+from liteemg.codegen.enrolment import can_enrol
 from liteemg.codegen.kernel import VECTOR_BYTES, round_up
 from liteemg.codegen.render import render
 from liteemg.common.errors import InputError
@@ -59,9 +60,7 @@ def place_ports(manifest: Manifest, on_board: bool = False) -> list[PortBuffer]:
 
 def most_gestures(manifest: Manifest) -> int:
     """How many a wearer can enrol: none, unless the model's one output is a 16-bit `embedding`."""
-    program = manifest.program
-    outputs = [(port.name, program.encoding(port).bits) for port in program.outputs]
-    if len(program.inputs) > 1 or outputs != [("embedding", 16)]:
+    if not can_enrol(manifest.program):
         return 0
     return 64 if manifest.board.psram_bytes else 16
 
@@ -136,5 +135,6 @@ def _glue(manifest: Manifest, buffers: list[PortBuffer], guard_bytes: int) -> st
         inputs=len(manifest.program.inputs),
         guard_words=guard_bytes // 4,
         gestures=most_gestures(manifest),
+        enrolment_tag=manifest.enrolment_tag,
         has_psram=bool(manifest.board.psram_bytes),
     )

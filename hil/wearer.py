@@ -21,7 +21,7 @@ Found = IntEnum("Found", "RESTORED NOTHING_STORED OTHER_MODEL OTHER_FORMAT", sta
 
 _Command = IntEnum("_Command", "OPEN ADD FORGET SAVE CLASSIFY PEEK POKE", start=0)
 _REQUEST, _MATCH = struct.Struct("<3If"), struct.Struct("<if")
-_HEADER, _FORMAT = struct.Struct("<3I16s"), 1  # a CRC, a sequence number, the format, a digest
+_HEADER, _FORMAT = struct.Struct("<3I16s"), 1  # a CRC, a sequence number, the format, a tag
 
 
 def nearest(embeddings: Array, means: Array, enrolled: Array, least: float) -> tuple[Array, Array]:
@@ -53,7 +53,7 @@ def last_record(flash: bytes, deployment: Deployment) -> bytes | None:
     slots = (flash[at : at + size] for at in (0, size) if len(flash) >= at + size)
     whole = [slot for slot in slots if _HEADER.unpack_from(slot)[0] == zlib.crc32(slot[4:])]
     last = max(whole, key=lambda slot: _HEADER.unpack_from(slot)[1], default=None)
-    expected = (_FORMAT, str(deployment.record.model_digest).encode())
+    expected = (_FORMAT, deployment.builds[0].manifest.enrolment_tag.encode())
     return last if last and _HEADER.unpack_from(last)[2:] == expected else None
 
 

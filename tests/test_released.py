@@ -10,15 +10,18 @@ import numpy as np
 import onnx
 import pytest
 
+from liteemg.codegen.compiler import compile_model
 from liteemg.codegen.deployment import load_deployment
 from liteemg.codegen.scenarios import Mode
 from liteemg.codegen.storage import _classes
 from liteemg.hil.compare import compare
 from liteemg.hil.decisions import Settings
+from liteemg.hil.enrol import enrol
 from liteemg.hil.replay import Stream, replay
 from liteemg.hil.verify import verify
 from liteemg.hil.verify_scenario import verify_scenario
 from support import band
+from support.models import Net
 from support.random_graphs import random_graph
 
 RELEASE = "359124e4ea7ecf2fae912a80dd5120c14ab91ec2"
@@ -85,12 +88,15 @@ from pathlib import Path
 
 sys.path[:0] = [".", "liteemg/tests"]
 from liteemg.codegen import compiler
+from liteemg.hil.enrol import enrol
 from support import band
 
 assert Path(compiler.__file__).resolve().is_relative_to(Path.cwd())
 compiler.compile_model(Path("graph.onnx"), Path("graph"), Path("graph.npz"))
 for name in ("edge", "split", "offload"):
     band.deploy(Path(), Path(name), name)
+compiler.compile_model(Path("embedding.onnx"), Path("embedding"), Path("spikes.npz"))
+enrol(Path("embedding"), Path("spikes.npz"), None, "host", Path("flash.bin"))
 """
 
 
@@ -115,6 +121,12 @@ def released(tmp_path_factory):
         x.name: [d.dim_value for d in x.type.tensor_type.shape.dim] for x in model.graph.input
     }
     np.savez(folder / "graph", **{n: random.normal(size=(32, *s)) for n, s in shapes.items()})
+    net = Net()
+    model = net.model(net.op("MatMul", net.input(1, 24), random.normal(size=(24, 24))))
+    model.graph.output[0].name = model.graph.node[-1].output[0] = "embedding"
+    onnx.save(model, folder / "embedding.onnx")
+    labels = np.arange(40) % 4
+    np.savez(folder / "spikes", x=np.eye(24)[labels] + random.normal(size=(40, 24)) / 20, y=labels)
     subprocess.run([sys.executable, "-c", COMPILING], cwd=folder, check=True)
     return folder
 
@@ -123,6 +135,14 @@ def test_a_released_build_verifies_and_compares(released):
     build, inputs = released / "graph", released / "graph.npz"
     assert verify(build, inputs, count=4).passed
     assert compare(build, inputs, count=4).by_layer.costliest.share > 0
+
+
+def test_released_prototypes_hold_also_after_compiling_again(released):
+    build, spikes = released / "embedding", released / "spikes.npz"
+    for _ in range(3):
+        result = enrol(build, None, spikes, "host", released / "flash.bin")
+        assert result.passed and result.decisions == [0, 1, 2, 3] * 10
+        compile_model(released / "embedding.onnx", build, spikes)
 
 
 def test_a_released_application_verifies(released):

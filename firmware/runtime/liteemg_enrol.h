@@ -1,7 +1,8 @@
 /* A wearer's gestures, as the mean embedding of each. Yours to ship under any licence.
  *
  *     static float memory[LITEEMG_ENROL_WORDS(CLASSES, MODEL_OUTPUT_SIZE)];
- *     liteemg_enrolment wearer = {CLASSES, MODEL_OUTPUT_SIZE, MODEL_DIGEST, memory, load, store};
+ *     liteemg_enrolment wearer = {CLASSES, MODEL_OUTPUT_SIZE, MODEL_ENROLMENT_TAG, memory,
+ *                                 load, store};
  *     liteemg_enrol_open(&wearer);
  *
  * It needs hil_frame.c for its CRC: call hil_frame_setup first.
@@ -26,7 +27,7 @@ extern "C" {
 
 typedef struct {
     uint32_t classes, width;
-    const char *digest; /* the model's 16 digits */
+    const char *digest; /* the 16 digits of NAME_ENROLMENT_TAG */
     float *memory;
     /* Two slots, 0 and 1, that outlast a reset. A write that is cut short may spoil its own slot,
      * but not the other. Storage that replaces a record whole or not at all may ignore `slot`. */

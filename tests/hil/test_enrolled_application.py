@@ -1,6 +1,7 @@
 """The edge application of a model that gives an embedding, and so decides by prototypes."""
 
 import json
+import shutil
 import subprocess
 from dataclasses import replace
 
@@ -159,7 +160,15 @@ def test_a_product_enrols_by_itself_and_another_model_ignores_its_record(files, 
     for window in np.flatnonzero(rows[:, 0] != Verdict.RESTING):
         assert rows[window, 2] == pytest.approx(twin.cosines(window).max(), abs=1e-3)
 
-    other = band.deploy(files, tmp_path / "other", "edge", gated=False, hop=None)
+    plainer = band.deploy(files, tmp_path / "plainer", "edge", gated=False, hop=None)
+    assert Verdict.DECIDED in run(product(plainer))[:, 0]
+
+    retrained = shutil.copytree(files, tmp_path / "retrained")
+    model = onnx.load(retrained / "model.onnx")
+    weights = max(model.graph.initializer, key=lambda each: np.prod(each.dims))
+    weights.raw_data = onnx.numpy_helper.to_array(weights)[::-1].tobytes()
+    onnx.save(model, retrained / "model.onnx")
+    other = band.deploy(retrained, tmp_path / "plainer", "edge", gated=False, hop=None)
     assert set(run(product(other))[:, 0]) == {Verdict.NOT_ENROLLED}
     enrol(built.folder, files / "first.npz", None, "host", tmp_path / "flash")
     with pytest.raises(InputError, match="holds no prototypes"):
