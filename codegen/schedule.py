@@ -6,8 +6,10 @@ largest tensor. The price is more calls, and reading the chain's weights again f
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
 from math import inf
+from typing import NamedTuple
 
 from .bind import Bound
 from .boards import Board
@@ -21,8 +23,7 @@ SLIDE_CYCLES_PER_BYTE = 0.15
 CACHE_SHARE = 0.7  # of the data cache, that a strip's weights or inputs can count on
 
 
-@dataclass(frozen=True)
-class Pace:
+class Pace(NamedTuple):
     """When a chain has finished n rows, a tensor has been written up to row rate * n + lead,
     and its rows before rate * n + tail will not be read again."""
 
@@ -61,6 +62,17 @@ class Schedule:
         return sum(chain.extra_cycles for chain in self.chains)
 
 
+class _Part(NamedTuple):
+    """What a layer adds to any chain in which it has one pace."""
+
+    strips: int
+    steps: int  # at most
+    fetches: int
+    cycles: float  # beyond those that it would take in one go
+    line_bytes: int  # this and the next, if its output is a line buffer
+    sliding_cycles: float
+
+
 class Scheduler:
     """Holds every chain that is possible, so that several budgets can be tried at little cost."""
 
@@ -79,6 +91,7 @@ class Scheduler:
             changes[writer + 1] += self._whole_bytes(tensor)
             changes[bound.last_reader.get(tensor, writer) + 1] -= self._whole_bytes(tensor)
         self._live_before = list(accumulate(changes))
+        self._part = cache(self._find_part)  # most chains differ from another by one layer
         self._ending_at = [list(self._chains(last)) for last in range(count)]
 
     def least_bytes(self) -> int:
@@ -134,55 +147,68 @@ class Scheduler:
     def _chain(self, layers: range, height: int, paces: Mapping[int, Pace]) -> Chain:
         bound = self._bound
         weight_bytes = sum(len(bound.kernels[index].constants) for index in layers)
+        is_cached = weight_bytes <= CACHE_SHARE * self._board.dcache_bytes
         sram_bytes, cycles, lines = self._live_before[layers[0]], 0.0, {}
         steps, fetches = {}, {}
         for index in layers:
             tensor = bound.program.layers[index].output
-            pace, layout = paces[tensor], bound.layouts[tensor]
-            rows = min(pace.rate * height, layout.shape.rows)
-            strips = -(-layout.shape.rows // rows)
             is_inner = index < layers[-1] and bound.last_reader[tensor] <= layers[-1]
+            part = self._part(index, paces[tensor], height, is_cached)
             if is_inner and tensor not in bound.lasting:
-                lines[tensor] = bound.buffer_bytes(tensor, pace.buffer_rows(height))
-                sram_bytes += lines[tensor]
-                kept_bytes = (pace.lead - pace.tail) * layout.row_bytes
-                cycles += strips * kept_bytes * SLIDE_CYCLES_PER_BYTE
+                lines[tensor] = part.line_bytes
+                sram_bytes += part.line_bytes
+                cycles += part.sliding_cycles
             elif len(layers) > 1 or bound.overwritten(index) is None:
                 sram_bytes += self._whole_bytes(tensor)
-            cycles += strips * (STEP_CYCLES + BLOCK_CYCLES * bound.kernels[index].blocks)
-            cycles += bound.cycles[index] * (-(-rows // self._cores) / rows - 1 / self._cores)
-            padded_rows = len(layout.padded_rows)
-            steps[index] = (
-                -(-padded_rows // (pace.rate * height)) + 1 if strips > 1 or len(layers) > 1 else 1
+            steps[index] = part.steps if part.strips > 1 or len(layers) > 1 else 1
+            fetches[index] = part.fetches
+            cycles += part.cycles + (
+                self._spilling(index, part.strips, lines) if self.spilled else 0
             )
-            fetches[index] = strips if weight_bytes > CACHE_SHARE * self._board.dcache_bytes else 1
-            cycles += self._waiting(index, strips, fetches[index], lines)
-        scratch = self._cores * max(round_up(bound.kernels[i].scratch_bytes) for i in layers)
+        scratch = self._cores * round_up(max(bound.kernels[i].scratch_bytes for i in layers))
         return Chain(
             layers, height, paces, lines, steps, fetches, scratch, sram_bytes + scratch, cycles
         )
 
-    def _waiting(self, index: int, strips: int, fetches: int, lines: Mapping[int, int]) -> float:
-        """Cycles that a layer loses to the external bus because of how it is scheduled."""
-        bound, board, kernel = self._bound, self._board, self._bound.kernels[index]
-        cached = CACHE_SHARE * board.dcache_bytes
-        fetch = len(kernel.constants) * self._weight_line_cycles / board.dcache_line_bytes
+    def _find_part(self, index: int, pace: Pace, height: int, is_cached: bool) -> _Part:
+        bound, kernel = self._bound, self._bound.kernels[index]
+        tensor = bound.program.layers[index].output
+        layout = bound.layouts[tensor]
+        rows = min(pace.rate * height, layout.shape.rows)
+        strips = -(-layout.shape.rows // rows)
+        fetches = 1 if is_cached else strips
+        fetch = len(kernel.constants) * self._weight_line_cycles / self._board.dcache_line_bytes
         compute = bound.cycles[index] / self._cores
-        cycles = max(fetch * fetches, compute) - max(fetch, compute) + 0.05 * fetch * (fetches - 1)
+        cycles = strips * (STEP_CYCLES + BLOCK_CYCLES * kernel.blocks)
+        idle = bound.cycles[index] * -(-rows // self._cores) / rows - compute
+        waiting = max(fetch * fetches, compute) - max(fetch, compute) + 0.05 * fetch * (fetches - 1)
+        return _Part(
+            strips=strips,
+            steps=-(-len(layout.padded_rows) // (pace.rate * height)) + 1,
+            fetches=fetches,
+            cycles=cycles + idle + waiting,
+            line_bytes=bound.buffer_bytes(tensor, pace.buffer_rows(height)),
+            sliding_cycles=strips
+            * (pace.lead - pace.tail)
+            * layout.row_bytes
+            * SLIDE_CYCLES_PER_BYTE,
+        )
 
+    def _spilling(self, index: int, strips: int, lines: Mapping[int, int]) -> float:
+        """Cycles that a layer loses because its inputs or its output lie in PSRAM."""
+        bound, board = self._bound, self._board
         layer = bound.program.layers[index]
         read, written = (
             sum(bound.buffer_bytes(t) for t in tensors if t in self.spilled and t not in lines)
             for tensors in (layer.inputs, [layer.output])
         )
         passes = 1, 1
-        if (read + written) / strips > cached / 2:
+        if (read + written) / strips > CACHE_SHARE * board.dcache_bytes / 2:
             # Each block of weights then fetches the input again, and the lines that it writes to.
-            rounds = max(kernel.blocks, 2)
+            rounds = max(bound.kernels[index].blocks, 2)
             passes = rounds, min(rounds, board.dcache_line_bytes // VECTOR_BYTES)
         moved = read * passes[0] + 2 * written * passes[1]
-        cycles += moved * board.psram_line_cycles / board.dcache_line_bytes
-        return cycles
+        return moved * board.psram_line_cycles / board.dcache_line_bytes
 
 
 def _serving_both(one: Pace | None, other: Pace | None) -> Pace | None:
