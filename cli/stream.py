@@ -4,6 +4,7 @@ import json as jsonlib
 import statistics
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -154,7 +155,8 @@ def _read(deployment: "Deployment", path: Path, **options: Any) -> "Stream":
 
         found = next(read_recordings(path, choices(options)))
     trials = [(trial.start, trial.stop, trial.label) for trial in found.trials]
-    return as_stream(application, path, found.signal, found.rate, found.channels, trials)
+    stream = as_stream(application, path, found.signal, found.rate, found.channels, trials)
+    return replace(stream, notes=(*found.notes, *stream.notes))
 
 
 def _print_replay(result: "Replay") -> None:
