@@ -33,20 +33,24 @@ class Classification(nn.Module):
 
 
 class Waking(nn.Module):
-    """A loss in which a missed gesture costs more than a false wake.
+    """Cross-entropy in which a missed gesture costs more than a false wake.
 
-    People follow a cue late or not at all. Under plain cross-entropy, those quiet "gestures" would
-    teach the gate to wake at rest; the generalised kind (Zhang and Sabuncu, 2018) lets them go.
+    Some people follow a cue late or not at all, and their quiet "gestures" teach the gate to wake
+    at a stranger's rest. The `doubting` kind (Zhang and Sabuncu, 2018) lets such labels go.
     """
 
-    def __init__(self, model: Gate) -> None:
+    def __init__(self, model: Gate, doubting: bool) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.doubting = model, doubting
 
     def forward(self, windows: Tensor, targets: Tensor, _wearings: Tensor) -> Tensor:
-        surprise = nn.functional.cross_entropy(self.model(windows), targets, reduction="none")
-        bounded = (1 - torch.exp(-LABEL_DOUBT * surprise)) / LABEL_DOUBT
-        return (bounded * torch.where(targets == 1, MISS_COST, 1.0)).mean()
+        logits = self.model(windows).float()
+        costs: Tensor = logits.new_tensor([1, MISS_COST])
+        if not self.doubting:
+            return nn.functional.cross_entropy(logits, targets, costs)
+        surprise = nn.functional.cross_entropy(logits, targets, reduction="none")
+        bounded: Tensor = (1 - torch.exp(-LABEL_DOUBT * surprise)) / LABEL_DOUBT
+        return (costs[targets] * bounded).mean()
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ ModelName = Literal["small", "paper", "gate"]
 DEFAULTS = {
     "small": (5000, 3e-3),
     "paper": (4000, 1e-3),
-    "gate": (600, 3e-3),
+    "gate": (1000, 3e-3),
     "probe": (1000, 3e-3),
 }
 

@@ -280,7 +280,7 @@ def _choose_objective(
 ) -> tuple[torch.nn.Module, Augmentation]:
     strangers = data.split.by == "subject"
     if isinstance(model, Gate):
-        return Waking(model), STRANGER_AT_REST if strangers else ANY_ARM
+        return Waking(model, strangers), STRANGER_AT_REST if strangers else ANY_ARM
     assert isinstance(model, LiteEmgFm)
     if settings.pretrain:
         if model.encoder.position[..., 0].numel() < 2:

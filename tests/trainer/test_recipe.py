@@ -58,7 +58,7 @@ def test_a_tense_muscle_raises_only_neighbours_around_the_band():
 def test_the_gate_weighs_a_miss_thrice_and_lets_a_hopeless_label_go():
     def pull(margin, target):
         logits = torch.tensor([[0.0, margin]], requires_grad=True)
-        Waking(torch.nn.Identity())(logits, torch.tensor([target]), None).backward()
+        Waking(torch.nn.Identity(), True)(logits, torch.tensor([target]), None).backward()
         return abs(logits.grad[0, 1].item())
 
     assert pull(0, 1) == pytest.approx(3 * pull(0, 0))

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from typer.testing import CliRunner
 from liteemg.cli import data
 from liteemg.cli import train as train_commands
 from liteemg.common.errors import InputError
+from liteemg.trainer import training
 from liteemg.trainer.corpus import Dataset
 from liteemg.trainer.generate import CLASSES, generate_corpus, generate_emg
 from liteemg.trainer.prediction import predict
@@ -230,3 +232,23 @@ def test_a_package_that_loads_late_is_asked_for_by_name(tmp_path, monkeypatch, p
     (tmp_path / "MP101.hdf5").touch()
     with pytest.raises(InputError, match=f"needs {package}. Run: pip install"):
         command(data, "data", "inspect", *arguments, "--rate", 200)
+
+
+def test_a_run_with_drift_resumes_to_the_same_weights_but_not_under_another_recipe(
+    corpus, tmp_path, monkeypatch
+):
+    def kill(_, step, __):
+        if step == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(training, "Schedule", partial(training.Schedule, save_seconds=0))
+    monkeypatch.setattr(training, "export_run", lambda *_: 0)
+    settings = Settings(rate=1000, steps=4, **QUICK)
+    train(corpus, tmp_path / "whole", settings)
+    with pytest.raises(KeyboardInterrupt):
+        train(corpus, tmp_path / "broken", settings, progress=kill)
+    train(corpus, tmp_path / "broken", settings)
+    assert same(*(load_run(tmp_path / name).model for name in ("whole", "broken")))
+    monkeypatch.setattr(training, "RECIPE", training.RECIPE + 1)
+    with pytest.raises(InputError, match="differs in recipe"):
+        train(corpus, tmp_path / "broken", settings)
