@@ -120,11 +120,11 @@ def claiming(folder: Path, job: dict[str, Any], overwrite: bool) -> Iterator[Pat
 
     A run that is to be overwritten stays whole until the block ends well.
     """
-    job = json.loads(json.dumps({"format": FORMAT, **job}))
+    job = {"format": FORMAT, **job}
     held, earlier = [name for name in RESULTS if (folder / name).exists()], _job_in(folder)
     if held and not earlier:
         raise InputError(f"{folder / held[0]} is not from a run. Choose a new folder.")
-    changed = [key for key in job if key not in earlier or earlier[key] != job[key]]
+    changed = _changes(job, earlier)
     if held and changed and not overwrite:
         require_format(earlier, FORMAT, folder / JOB)
         raise InputError(
@@ -136,7 +136,7 @@ def claiming(folder: Path, job: dict[str, Any], overwrite: bool) -> Iterator[Pat
         yield folder
         return
     replacement = folder / REPLACEMENT
-    if replacement.exists() and _job_in(replacement) != job:
+    if replacement.exists() and _changes(job, _job_in(replacement)):
         shutil.rmtree(replacement)
     write_json(replacement / JOB, job)
     yield replacement
@@ -145,6 +145,18 @@ def claiming(folder: Path, job: dict[str, Any], overwrite: bool) -> Iterator[Pat
     for path in filter(Path.is_file, list(replacement.iterdir())):
         path.replace(folder / path.name)
     shutil.rmtree(replacement)
+
+
+def metrics_of_other_recipe(folder: Path, job: dict[str, Any]) -> dict[str, Any] | None:
+    """Those of this very job, if another version's recipe has finished it."""
+    if _changes(job, _job_in(folder)) == ["recipe"] and (folder / METRICS).is_file():
+        return dict(json.loads((folder / METRICS).read_bytes()))
+    return None
+
+
+def _changes(job: dict[str, Any], earlier: dict[str, Any]) -> list[str]:
+    job = json.loads(json.dumps({"format": FORMAT, **job}))
+    return [key for key in job if key not in earlier or earlier[key] != job[key]]
 
 
 def _job_in(folder: Path) -> dict[str, Any]:

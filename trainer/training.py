@@ -76,11 +76,14 @@ def train(
     architecture = _choose_architecture(datasets, settings, parent, folder)
     data = [prepare(dataset, architecture, settings) for dataset in datasets]
     run = _initial_run(architecture, data, settings, parent)
+    job = _describe(data, settings, run)
+    if not overwrite and (finished := files.metrics_of_other_recipe(folder, job)):
+        note = "an earlier version finished this run; --overwrite trains it with today's recipe"
+        return finished | {"notes": [*finished["notes"], note]}
 
     with ExitStack() as claim:
         with process_group():
             if first := process_rank() == 0:
-                job = _describe(data, settings, run)
                 folder = claim.enter_context(files.claiming(folder, job, overwrite))
             objective, steps, total = _plan(run, data, settings, folder / files.CHECKPOINT)
             for step, loss in steps:

@@ -250,5 +250,9 @@ def test_a_run_with_drift_resumes_to_the_same_weights_but_not_under_another_reci
     train(corpus, tmp_path / "broken", settings)
     assert same(*(load_run(tmp_path / name).model for name in ("whole", "broken")))
     monkeypatch.setattr(training, "RECIPE", training.RECIPE + 1)
+    assert (
+        "an earlier version finished" in train(corpus, tmp_path / "broken", settings)["notes"][-1]
+    )
+    (tmp_path / "broken" / "metrics.json").unlink()
     with pytest.raises(InputError, match="differs in recipe"):
         train(corpus, tmp_path / "broken", settings)
