@@ -23,6 +23,7 @@ from .quantise import quantise
 from .samples import Samples, load_samples
 from .source import Source
 from .storage import check_destination, remove_deployment, save_build, writing
+from .streaming import Carried
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Compiled:
 
     model: onnx.ModelProto
     graph: Graph
+    carried: dict[int, Carried]
     sources: dict[str, bytes]
     manifest: Manifest
 
@@ -79,7 +81,9 @@ def run_passes(
     bound = bind(program, options.hop)
     functions = render_functions(bound, options.name)
     plan = plan_memory(bound, functions, board, options)
-    return Compiled(model, graph, *emit(plan, enrolment_tag(model, program, replaced)))
+    return Compiled(
+        model, graph, bound.carried, *emit(plan, enrolment_tag(model, program, replaced))
+    )
 
 
 def input_shapes(source: Source) -> dict[str, tuple[int, ...]]:

@@ -13,7 +13,7 @@ from liteemg.common.errors import InputError
 
 from .application import Application
 from .boards import Board
-from .build import Manifest, Memory
+from .build import Memory
 from .compiler import Compiled
 from .encoding import FLOAT_BITS, Array
 from .kernel import round_up
@@ -22,7 +22,6 @@ from .partition import Tokens
 from .program import Program
 from .render import render
 from .scenarios import Mode
-from .streaming import plan_streaming
 
 SECTIONS = 3  # of the high-pass filter
 RECORD_HEADER_BYTES = 28
@@ -170,12 +169,9 @@ def token_shift(tokens: Tokens, application: Application) -> int:
     return steps * len(tokens.positions) // tokens.steps
 
 
-def _token_slide_bytes(manifest: Manifest, tokens: Tokens) -> int:
+def _token_slide_bytes(compiled: Compiled, tokens: Tokens) -> int:
     """How far a whole model's stream moves the tokens in a hop; 0 if it computes them all."""
-    if not manifest.streaming:
-        return 0
-    _, carried = plan_streaming(manifest.program, manifest.streaming.hop)
-    kept = carried.get(manifest.program.layers[tokens.layer].output)
+    kept = compiled.carried.get(compiled.manifest.program.layers[tokens.layer].output)
     return kept.shift * tokens.bytes // tokens.steps if kept else 0
 
 

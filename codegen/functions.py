@@ -1,6 +1,7 @@
 """Render each layer's kernel, and let layers with the same code share a function."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .bind import Bound
@@ -19,6 +20,11 @@ class Function:
     @property
     def assembly_bytes(self) -> int:
         return most_bytes(self.assembly)
+
+
+def assembly_bytes(functions: Iterable[Function]) -> int:
+    """A bound on their size, with each counted once."""
+    return sum(function.assembly_bytes for function in set(functions))
 
 
 def render_functions(bound: Bound, prefix: str) -> tuple[Function, ...]:

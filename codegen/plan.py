@@ -1,13 +1,13 @@
 """Where everything of a build lies, and what that takes. planner.py finds the best."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from .allocate import Allocation, Buffer, Region
 from .bind import Bound
 from .boards import Board
-from .functions import Function
+from .functions import Function, assembly_bytes
 from .kernel import round_up
 from .options import Options
 from .packing import LINE_BYTES, pack
@@ -32,12 +32,8 @@ class Plan:
     allocation: Allocation
     staged_layers: frozenset[int]  # each block of their weights is copied to SRAM before use
     placement: Placement
-    state_bytes: Mapping[Region, int]
+    state_region: Region
     packed: bool = False  # the constants that go to PSRAM are packed in flash
-
-    @property
-    def state_region(self) -> Region:
-        return Region.PSRAM if self.state_bytes[Region.PSRAM] else Region.SRAM
 
     @cached_property
     def buffers(self) -> dict[int, Buffer]:
@@ -73,14 +69,13 @@ class Plan:
     @cached_property
     def code_bytes(self) -> int:
         """A bound on the kernels' assembly, the engine and its tables."""
-        kernels = sum(function.assembly_bytes for function in set(self.functions))
-        return kernels + engine_bytes(self.bound, self.allocation.schedule)
+        return assembly_bytes(self.functions) + engine_bytes(self.bound, self.allocation.schedule)
 
     @property
     def sram_bytes(self) -> int:
         """The arena, and the code and tables that the linker puts in internal RAM."""
         engine = engine_bytes(self.bound, self.allocation.schedule) * self.placement.resident_engine
-        kernels = sum(function.assembly_bytes for function in self.placement.resident_functions)
+        kernels = assembly_bytes(self.placement.resident_functions)
         return self.size(Region.SRAM) + kernels + engine
 
     @property
@@ -102,7 +97,7 @@ class Plan:
         return self.activations_start(region) + self.allocation.size(region)
 
     def size(self, region: Region) -> int:
-        return self.state_start(region) + self.state_bytes[region]
+        return self.state_start(region) + self.bound.state_bytes * (region is self.state_region)
 
     def owner(self, index: int) -> int:
         """The layer whose copy of the constants this one reads."""

@@ -11,7 +11,7 @@ from liteemg.common.errors import InputError
 from .allocate import Allocation, Region, allocate
 from .bind import Bound
 from .boards import Board
-from .functions import Function
+from .functions import Function, assembly_bytes
 from .options import DEFAULT_SRAM_KB, MOST_SRAM_KB, SMALL_SRAM_KB, Options
 from .placement import CODE_CYCLES_PER_BYTE, Placer, Room, fetch_ahead_bytes
 from .plan import MARK_BYTES, Plan, engine_bytes
@@ -59,9 +59,8 @@ def _plan_with_state_in(
     state_bytes = {Region.SRAM: 0, Region.PSRAM: 0, region: bound.state_bytes}
     budget = options.sram_bytes - MARK_BYTES - state_bytes[Region.SRAM]
     psram_room = _psram_room(bound, board, options) - state_bytes[Region.PSRAM]
-    code_bytes = sum(function.assembly_bytes for function in set(functions))
     outside = bound.lasting if region is Region.PSRAM else frozenset()
-    allocation = _fit(bound, board, options, budget, psram_room, code_bytes, outside)
+    allocation = _fit(bound, board, options, budget, psram_room, assembly_bytes(functions), outside)
     if isinstance(allocation, _Shortfall):
         return allocation
     # A copy from one place in PSRAM to another would gain nothing.
@@ -80,7 +79,7 @@ def _plan_with_state_in(
     )
     placement = Placer(bound, functions, allocation.schedule.chains, board, room, options).best()
     staged = frozenset(index for index in staged if placement.regions[index] is not Region.SRAM)
-    plan = Plan(bound, functions, board, options, allocation, staged, placement, state_bytes)
+    plan = Plan(bound, functions, board, options, allocation, staged, placement, region)
     room_bytes = board.flash_bytes - 1024 * options.flash_reserve_kb - plan.code_bytes
     if plan.constant_bytes[Region.PSRAM] and (
         options.weight_bits == 7 or len(plan.blob) > room_bytes

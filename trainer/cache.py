@@ -16,7 +16,7 @@ from platformdirs import user_cache_path
 
 from liteemg.common.conditioning import Filter
 from liteemg.common.errors import InputError
-from liteemg.common.files import replacing
+from liteemg.common.files import write_whole
 
 from .corpus import Dataset
 from .readers import files_behind
@@ -86,8 +86,7 @@ def _remembered(path: Path, dataset: Dataset, make: Callable[[], dict[str, Any]]
     if index.get("stamp") != stamp:
         path.unlink(missing_ok=True)
         index = {"stamp": stamp, **make()}
-        with replacing(path) as scratch:
-            scratch.write_text(json.dumps(index))
+        write_whole(path, json.dumps(index).encode())
     return index
 
 
