@@ -41,10 +41,10 @@ class KnownArms(nn.Module):
         partners = torch.arange(len(targets), device=targets.device)
         share = torch.zeros_like(targets, dtype=spectra.dtype)
         if self.strength:
-            spectra = spectra + self._draw_drift(windows, wearings // len(TURNS))
+            spectra += self._draw_drift(windows, wearings // len(TURNS))
             partners, share = _draw_blends(wearings, BLEND * self.strength)
-            spectra = spectra.lerp(spectra[partners], share[:, None, None, None])
-            spectra = _hide_band(spectra, HIDDEN_BAND * self.strength)
+            spectra.lerp_(spectra[partners], share[:, None, None, None])
+            _hide_band(spectra, HIDDEN_BAND * self.strength)
         embeddings = self.model.encoder.embed(spectra)
 
         def blended(logits: Tensor, truth: Tensor) -> Tensor:
@@ -55,8 +55,11 @@ class KnownArms(nn.Module):
         return gesture + blended(self.whose(embeddings), targets * self.wearings + wearings)
 
     def _draw_drift(self, windows: Tensor, subjects: Tensor) -> Tensor:
-        weights = torch.randn(len(subjects), DRIFT_MODES, 1, 1, device=windows.device)
-        drift = (self.strength * weights * self.drift[subjects]).sum(1)
+        weights = self.strength * torch.randn(len(subjects), DRIFT_MODES, device=windows.device)
+        modes = subjects[:, None] * DRIFT_MODES + torch.arange(DRIFT_MODES, device=windows.device)
+        drift = nn.functional.embedding_bag(
+            modes, self.drift.flatten(0, 1).flatten(1), mode="sum", per_sample_weights=weights
+        ).unflatten(1, self.drift.shape[2:])
         return (drift * windows.any(-1, keepdim=True))[..., None]  # a dead channel stays dead
 
 
@@ -97,9 +100,9 @@ def _draw_blends(wearings: Tensor, concentration: float) -> tuple[Tensor, Tensor
     return (chance * (wearings[:, None] == wearings)).argmax(1), share.minimum(1 - share).to(chance)
 
 
-def _hide_band(spectra: Tensor, share: float) -> Tensor:
+def _hide_band(spectra: Tensor, share: float) -> None:
     """Give a band of each window the batch's mean, so that every band must tell on its own."""
     frequency = torch.linspace(0, 1, spectra.shape[2], device=spectra.device)[:, None]
     low = torch.rand(len(spectra), 1, 1, 1, device=spectra.device) * (1 + share) - share
     hidden = (frequency >= low) & (frequency < low + share)
-    return torch.where(hidden, spectra.mean((0, 3), keepdim=True), spectra)
+    spectra.lerp_(spectra.mean((0, 3), keepdim=True), hidden.to(spectra))

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import torch
 import torch.distributed as distributed
 from numpy.typing import NDArray
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.optim import Optimizer
 
 from liteemg.common.errors import InputError
@@ -22,6 +23,8 @@ from .optimisers import make_optimisers
 from .storage import load_tensors, save_tensors
 
 Batches = Callable[[np.random.Generator, int, int], Sequence[NDArray[Any]]]  # (rng, step, size)
+
+REUSED_BYTES = 31 * 2**20  # just under mallopt(3)'s DEFAULT_MMAP_THRESHOLD_MAX
 
 
 @dataclass(frozen=True)
@@ -62,13 +65,15 @@ def fit(
     done = _restore(checkpoint, objective, optimisers) if checkpoint else 0
     model = nn.parallel.DistributedDataParallel(objective) if _together() else objective
     saved = time.monotonic()
+    # Once it has freed a block this large, glibc keeps a step's memory for the next step.
+    np.empty(REUSED_BYTES, np.uint8)
 
     for step in range(done, schedule.steps):
         rng = np.random.default_rng([schedule.seed, step, rank])
         torch.manual_seed(rng.integers(2**63))
         arrays = batches(rng, step, math.ceil(schedule.batch / processes))
         _start_training(objective)
-        with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+        with _arithmetic(device, dtype):
             loss = model(*(torch.from_numpy(array).to(device) for array in arrays))
         objective.zero_grad()
         loss.backward()
@@ -85,6 +90,15 @@ def fit(
             _save(checkpoint, objective, optimisers, step + 1)
             saved = time.monotonic()
         yield step + 1, loss.item()
+
+
+@contextmanager
+def _arithmetic(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    halved = dtype == torch.bfloat16
+    # On a CPU, the fused attention's bfloat16 gradient takes several times as long as the plain.
+    plain = sdpa_kernel(SDPBackend.MATH) if halved and device.type == "cpu" else nullcontext()
+    with plain, torch.autocast(device.type, torch.bfloat16, enabled=halved):
+        yield
 
 
 def _start_training(module: nn.Module) -> None:

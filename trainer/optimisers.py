@@ -23,28 +23,39 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         with torch.no_grad():
             for group in self.param_groups:
+                # Small products are mostly overhead, so matrices of one shape go together.
+                alike: dict[torch.Size, list[Tensor]] = {}
                 for weight in (p for p in group["params"] if p.grad is not None):
-                    state = self.state[weight]
-                    momentum = state.setdefault("momentum", torch.zeros_like(weight))
-                    momentum.lerp_(weight.grad, 1 - MOMENTUM)
-                    update = orthogonal(
-                        weight.grad.lerp(momentum, MOMENTUM).flatten(1).to(self.dtype)
-                    )
-                    size = group["lr"] * ADAM_UPDATE_RMS * math.sqrt(max(update.shape))
-                    weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    weight.sub_(update.reshape(weight.shape), alpha=size)
+                    alike.setdefault(_lying(weight).shape, []).append(weight)
+                for (_, columns), weights in alike.items():
+                    updates = orthogonal(torch.stack([self._direction(w) for w in weights]))
+                    size = group["lr"] * ADAM_UPDATE_RMS * math.sqrt(columns)
+                    for weight, update in zip(weights, updates, strict=True):
+                        weight.mul_(1 - group["lr"] * group["weight_decay"])
+                        _lying(weight).sub_(update, alpha=size)
+
+    def _direction(self, weight: Tensor) -> Tensor:
+        assert weight.grad is not None
+        if not self.state[weight]:
+            self.state[weight]["momentum"] = torch.zeros_like(weight)
+        momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
+        return _lying(weight.grad.lerp(momentum, MOMENTUM).to(self.dtype))
 
 
-def orthogonal(matrix: Tensor) -> Tensor:
-    """The matrix with its singular values brought close to 1."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonal(matrix.T).T
+def _lying(weight: Tensor) -> Tensor:
+    """A view of it as a matrix with no more rows than columns."""
+    matrix = weight.view(len(weight), -1)
+    return matrix.T if len(matrix) > matrix.shape[1] else matrix
+
+
+def orthogonal(matrices: Tensor) -> Tensor:
+    """[count, rows, columns], with the singular values of each brought close to 1."""
     a, b, c = NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-7)
+    matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
-    return matrix
+        gram = matrices @ matrices.mT
+        matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=b, alpha=c), matrices, beta=a)
+    return matrices
 
 
 def make_optimisers(

@@ -10,7 +10,7 @@ from liteemg.trainer.export import export_onnx
 from liteemg.trainer.models.autoencoder import MaskedAutoencoder
 from liteemg.trainer.models.gate import Gate
 from liteemg.trainer.models.liteemg_fm import PAPER_FRAMING, Framing, LiteEmgFm, Spectrogram
-from liteemg.trainer.optimisers import orthogonal
+from liteemg.trainer.optimisers import Muon
 from liteemg.trainer.reference import load_reference
 
 
@@ -84,12 +84,25 @@ def test_only_masked_patches_count_and_only_visible_tokens_are_encoded():
     assert error == pytest.approx((85 - 4 ** int(visible)) / 3, rel=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(16, 90), (90, 16)])
-def test_muon_evens_out_singular_values(shape):
-    values = torch.linalg.svdvals(
-        orthogonal(torch.from_numpy(noise(*shape)) * torch.rand(shape[1]))
-    )
-    assert values.min() > 0.6 and values.max() < 1.25
+def test_muon_steps_as_pytorchs_does_on_each_matrix_alone():
+    shapes = [(16, 90), (90, 16), (16, 10, 3, 3), (32, 32)]
+    torch.manual_seed(0)
+    ours = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    theirs = [weight.detach().flatten(1).clone().requires_grad_() for weight in ours]
+    starts = [weight.detach().clone() for weight in theirs]
+    options = {"lr": 0.1, "weight_decay": 0.05}
+    optimisers = [
+        Muon([{"params": ours, **options}], torch.float32),
+        torch.optim.Muon(theirs, adjust_lr_fn="match_rms_adamw", **options),
+    ]
+    for _ in range(3):
+        for scale, (own, other) in enumerate(zip(ours, theirs, strict=True)):
+            own.grad = torch.randn_like(own) * 100**scale
+            other.grad = own.grad.flatten(1).clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    for own, other, start in zip(ours, theirs, starts, strict=True):
+        assert (own.flatten(1) - other).norm() < 0.03 * (other - start).norm()  # theirs is bfloat16
 
 
 @pytest.mark.parametrize("dynamic", [None, ({0: torch.export.Dim("batch")},)])
