@@ -59,7 +59,7 @@ class KnownArms(nn.Module):
         modes = subjects[:, None] * DRIFT_MODES + torch.arange(DRIFT_MODES, device=windows.device)
         drift = nn.functional.embedding_bag(
             modes, self.drift.flatten(0, 1).flatten(1), mode="sum", per_sample_weights=weights
-        ).unflatten(1, self.drift.shape[2:])
+        ).view(-1, *self.drift.shape[2:])
         return (drift * windows.any(-1, keepdim=True))[..., None]  # a dead channel stays dead
 
 
