@@ -1,18 +1,19 @@
 """The compiler's passes, in order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 from threadpoolctl import threadpool_limits
 
-from .bind import bind
-from .boards import load_board
+from .bind import Bound, bind
+from .boards import Board, load_board
 from .build import Build, Manifest
 from .calibrate import calibrate
 from .emit import emit
 from .enrolment import enrolment_tag
-from .functions import render_functions
+from .functions import Function, render_functions
 from .graph import Graph
 from .load import read_model, simplify
 from .lower import lower
@@ -40,6 +41,23 @@ class Compiled:
         return save_build(folder, self.manifest, self.sources, self.model)
 
 
+@dataclass(frozen=True)
+class Quantised:
+    """A model's arithmetic and kernels, which are the same for every budget of memory."""
+
+    model: onnx.ModelProto
+    graph: Graph
+    bound: Bound
+    functions: Sequence[Function]
+    board: Board
+
+    def place(self, options: Options, replaced: Path | None = None) -> Compiled:
+        """`replaced` is the folder that the build will go into."""
+        plan = plan_memory(self.bound, self.functions, self.board, options)
+        tag = enrolment_tag(self.model, self.bound.program, replaced)
+        return Compiled(self.model, self.graph, self.bound.carried, *emit(plan, tag))
+
+
 def compile_model(
     model: Path | str,
     output: Path | str,
@@ -57,7 +75,8 @@ def compile_model(
     original = read_model(model)
     source = simplify(original)
     samples = load_samples(Path(calibration), input_shapes(source)) if calibration else None
-    compiled = run_passes(original, source, samples, options or Options(), output)
+    options = options or Options()
+    compiled = quantise_model(original, source, samples, options).place(options, output)
     with writing(output, given):
         build = compiled.save(output)
         remove_deployment(output)
@@ -65,25 +84,17 @@ def compile_model(
     return build
 
 
-def run_passes(
-    model: onnx.ModelProto,
-    source: Source,
-    samples: Samples | None,
-    options: Options,
-    replaced: Path | None = None,
-) -> Compiled:
-    """`source` is `model`, simplified. `replaced` is the folder that the build will go into."""
+def quantise_model(
+    model: onnx.ModelProto, source: Source, samples: Samples | None, options: Options
+) -> Quantised:
+    """`source` is `model`, simplified."""
     board = load_board(options.board)
     graph = lower(source)
     observed = calibrate(source, graph, samples) if samples else {}
     with threadpool_limits(1):  # BLAS rounds differently on more threads, and so would the weights
         program = quantise(source, graph, observed, options)
     bound = bind(program, options.hop)
-    functions = render_functions(bound, options.name)
-    plan = plan_memory(bound, functions, board, options)
-    return Compiled(
-        model, graph, bound.carried, *emit(plan, enrolment_tag(model, program, replaced))
-    )
+    return Quantised(model, graph, bound, render_functions(bound, options.name), board)
 
 
 def input_shapes(source: Source) -> dict[str, tuple[int, ...]]:

@@ -14,7 +14,7 @@ from liteemg.common.files import replacing, write_whole
 from .application import Application, describe_application
 from .boards import load_board
 from .build import Memory
-from .compiler import Compiled, input_shapes, run_passes
+from .compiler import Compiled, input_shapes, quantise_model
 from .deployment import Deployment, Record, load_deployment
 from .emit_application import Parts, emit_application, total_memory
 from .load import simplify
@@ -107,11 +107,12 @@ def _compile_gate(
     own = replace(own, sram_kb=options.sram_bytes / 1024)
     share_kb = options.sram_bytes // _GATE_PARTS / 1024
     modest = [own.within_sram(min(SMALL_SRAM_KB, share_kb)), replace(own, sram_kb=share_kb)]
-    for budget in modest if setup.scenario is not Mode.OFFLOAD else ():
-        with suppress(InputError):  # then it gets what it needs, or says how much that is
-            return run_passes(gate.original, gate.source, samples, budget)
     try:
-        return run_passes(gate.original, gate.source, samples, own)
+        quantised = quantise_model(gate.original, gate.source, samples, own)
+        for budget in modest if setup.scenario is not Mode.OFFLOAD else ():
+            with suppress(InputError):  # then it gets what it needs, or says how much that is
+                return quantised.place(budget)
+        return quantised.place(own)
     except InputError as error:
         cause = str(error).replace("--calibration", "--gate-calibration")
         raise InputError(f"the gate {gate.path}: {cause}") from None
@@ -127,13 +128,13 @@ def _compile_device_part(
 ) -> Compiled:
     samples = load_samples(calibration, input_shapes(whole.source)) if calibration else None
     if scenario is Mode.EDGE:
-        return run_passes(whole.original, whole.source, samples, options, output)
+        return quantise_model(whole.original, whole.source, samples, options).place(options, output)
     if not cut:
         raise InputError(
             f"no one tensor parts {whole.path} into two halves with weights; use edge or offload"
         )
-    half = device_half(whole, cut)
-    return run_passes(half, simplify(half), samples, replace(options, narrow_outputs=True))
+    half, options = device_half(whole, cut), replace(options, narrow_outputs=True)
+    return quantise_model(half, simplify(half), samples, options).place(options)
 
 
 def _what_is_left(options: Options, taken: Memory, parts: Parts) -> Options:
