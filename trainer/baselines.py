@@ -34,11 +34,11 @@ def fit_lda(training: Windows, log: bool, per_user: bool) -> Predictor:
     """Equal priors, on frames of 200 ms. A window is decided by the vote of its frames."""
     frame = min(round(FRAME_SECONDS * training.rate), training.length)
     live = len(training.conditioning.channels)
-    rows, ends = evenly(training.tile(frame), MOST_FRAMES)
+    users = training.subjects if per_user else np.full(len(training.subjects), "")
+    rows, ends = _frames_to_fit(training, frame, users)
     batches = training.batches(rows, ends, frame)
     features = np.concatenate([hudgins(x[:, :live], frame, log)[:, 0] for _, x in batches])
-    targets = training.targets[rows]
-    owners = training.subjects[rows] if per_user else np.full(len(rows), "")
+    targets, owners = training.targets[rows], users[rows]
     models = {}
     for owner in np.unique(owners):
         own = owners == owner
@@ -56,6 +56,17 @@ def fit_lda(training: Windows, log: bool, per_user: bool) -> Predictor:
         return decisions
 
     return predict
+
+
+def _frames_to_fit(
+    training: Windows, frame: int, owners: NDArray[np.str_]
+) -> tuple[Integers, Integers]:
+    """One frame shows no spread, so a class with no more also gets its trial's first and last."""
+    rows, ends = evenly(training.tile(frame), MOST_FRAMES)
+    kinds = training.trials.groupby([owners, training.targets]).ngroup().to_numpy()[rows]
+    lone = rows[np.bincount(kinds)[kinds] == 1]
+    first = np.minimum(training.start[lone] + frame, training.stop[lone])
+    return np.concatenate([rows, lone, lone]), np.concatenate([ends, first, training.stop[lone]])
 
 
 def fit_energy_threshold(training: Windows) -> Predictor:

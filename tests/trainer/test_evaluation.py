@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from liteemg.trainer.baselines import fit_energy_threshold, hudgins
+from liteemg.trainer.baselines import fit_energy_threshold, fit_lda, hudgins
 from liteemg.trainer.cache import load_signals
 from liteemg.trainer.corpus import Dataset
 from liteemg.trainer.evaluation import disturbed_accuracy, false_wakes, onset_delay, score
@@ -54,6 +54,21 @@ def test_disturbances_reach_the_predictor(windows):
     assert accuracy["one dead channel"] == pytest.approx(23 / 31)
     threshold = disturbed_accuracy(fit_energy_threshold(windows), windows)
     assert threshold["nothing"] == threshold["1% noise"] == 1 > threshold["motion artefact"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("per_user", [False, True])
+def test_lda_learns_from_one_brief_trial_of_each_class(tmp_path, per_user):
+    labels = np.repeat([0, 1], 500)
+    rng = np.random.default_rng(0)
+    for subject in range(1 + per_user):
+        emg = rng.normal(size=(1000, 2)) * 10.0 ** np.eye(2)[labels]
+        np.savez(tmp_path / f"{subject}.npz", emg=emg, label=labels, rate=1000)
+    signals = load_signals(Dataset(name="arms", folder=tmp_path, files="{subject}.npz"), 1000.0)
+    trials = select(signals.trials, signals.trials.start >= 0)
+    brief = Windows(signals, trials, fit_conditioning(signals, trials, (2, 500)), {"0": 0, "1": 1})
+    decisions = fit_lda(brief, True, per_user)(brief.cut(*brief.tile()), brief.subjects)
+    assert decisions.tolist() == [0, 1] * (1 + per_user)
 
 
 def test_scores():
