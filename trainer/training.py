@@ -17,6 +17,7 @@ from liteemg.common.conditioning import METADATA_KEY, Metadata
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
+from . import peers
 from . import run as files
 from .cache import load_signals, source_shape
 from .corpus import Dataset, Split, load_corpus
@@ -77,14 +78,19 @@ def train(
     data = [prepare(dataset, architecture, settings) for dataset in datasets]
     run = _initial_run(architecture, data, settings, parent)
     job = _describe(data, settings, run)
-    if not overwrite and (finished := files.metrics_of_other_recipe(folder, job)):
+    if finished := None if overwrite else files.metrics_of_other_recipe(folder, job):
         note = "an earlier version finished this run; --overwrite trains it with today's recipe"
-        return finished | {"notes": [*finished["notes"], note]}
+        finished["notes"].append(note)
 
     with ExitStack() as claim:
         with process_group():
-            if first := process_rank() == 0:
-                folder = claim.enter_context(files.claiming(folder, job, overwrite))
+            first = process_rank() == 0
+            peers.require_same(_describe_for_peers(job, data))
+            if peers.gather(bool(finished))[0]:
+                return finished if first else None
+            with peers.failing_together():
+                if first:
+                    folder = claim.enter_context(files.claiming(folder, job, overwrite))
             objective, steps, total = _plan(run, data, settings, folder / files.CHECKPOINT)
             for step, loss in steps:
                 if first:
@@ -248,6 +254,12 @@ def _describe(data: list[Data], settings: Settings, run: Run) -> dict[str, Any]:
     # Pretraining and the paper's preset take nothing from RECIPE but the number of steps.
     tuned = not (settings.pretrain or settings.preset == "paper") or settings.model == "gate"
     return job | {"recipe": RECIPE} if tuned or not settings.steps else job
+
+
+def _describe_for_peers(job: dict[str, Any], data: list[Data]) -> str:
+    """Without paths and the conditioning, whose last bits may differ between machines."""
+    trials = [side.trials.to_csv() for part in data for side in (part.training, part.test)]
+    return str([job | {"start": bool(job["start"]), "data": None}, trials])
 
 
 def _plan(
