@@ -9,6 +9,7 @@ from importlib import import_module
 import typer
 
 from liteemg.common.errors import InputError, LiteEmgError
+from liteemg.common.heap import keep_freed_memory
 
 
 def application(summary: str, command_modules: list[str]) -> typer.Typer:
@@ -54,7 +55,7 @@ def _common_options(
 
 def run(summary: str, command_modules: list[str]) -> None:
     gc.set_threshold(50_000)  # or a tenth of a short command goes on searching for cycles
-    bytes(30 << 20)  # once it has freed so large a block, glibc keeps memory for NumPy's next array
+    keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a log may lack the letters of a user's names
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -18,13 +18,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.optim import Optimizer
 
 from liteemg.common.errors import InputError
+from liteemg.common.heap import keep_freed_memory
 
 from .optimisers import make_optimisers
 from .storage import load_tensors, save_tensors
 
 Batches = Callable[[np.random.Generator, int, int], Sequence[NDArray[Any]]]  # (rng, step, size)
-
-REUSED_BYTES = 31 * 2**20  # just under mallopt(3)'s DEFAULT_MMAP_THRESHOLD_MAX
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,7 @@ def fit(
     done = _restore(checkpoint, objective, optimisers) if checkpoint else 0
     model = nn.parallel.DistributedDataParallel(objective) if _together() else objective
     saved = time.monotonic()
-    # Once it has freed a block this large, glibc keeps a step's memory for the next step.
-    np.empty(REUSED_BYTES, np.uint8)
+    keep_freed_memory()
 
     for step in range(done, schedule.steps):
         rng = np.random.default_rng([schedule.seed, step, rank])
@@ -175,6 +173,8 @@ def process_group() -> Iterator[None]:
         yield
         return
     if (device := best_device()).type == "cuda":
+        if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > (gpus := torch.cuda.device_count()):
+            raise InputError(f"Each process needs its own GPU. Pass --nproc-per-node {gpus}.")
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:

@@ -31,8 +31,9 @@ class Muon(torch.optim.Optimizer):
                     updates = orthogonal(torch.stack([self._direction(w) for w in weights]))
                     size = group["lr"] * ADAM_UPDATE_RMS * math.sqrt(columns)
                     for weight, update in zip(weights, updates, strict=True):
+                        upright = update if len(update) == len(weight) else update.T
                         weight.mul_(1 - group["lr"] * group["weight_decay"])
-                        _lying(weight).sub_(update, alpha=size)
+                        weight.sub_(upright.reshape(weight.shape), alpha=size)
 
     def _direction(self, weight: Tensor) -> Tensor:
         assert weight.grad is not None
@@ -43,8 +44,8 @@ class Muon(torch.optim.Optimizer):
 
 
 def _lying(weight: Tensor) -> Tensor:
-    """A view of it as a matrix with no more rows than columns."""
-    matrix = weight.view(len(weight), -1)
+    """It as a matrix with no more rows than columns."""
+    matrix = weight.flatten(1)
     return matrix.T if len(matrix) > matrix.shape[1] else matrix
 
 

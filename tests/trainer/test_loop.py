@@ -106,3 +106,12 @@ if __name__ == "__main__":
         weights, losses = finished(folder / f"checkpoint{process_rank()}")
         facts = {"losses": list(losses.values())}
         save_tensors(folder / f"rank{process_rank()}", {"weights": weights}, facts)
+
+
+def test_more_processes_than_gpus_are_refused(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.raises(InputError, match="--nproc-per-node 1"), process_group():
+        pass

@@ -87,8 +87,9 @@ def test_only_masked_patches_count_and_only_visible_tokens_are_encoded():
 def test_muon_steps_as_pytorchs_does_on_each_matrix_alone():
     shapes = [(16, 90), (90, 16), (16, 10, 3, 3), (32, 32)]
     torch.manual_seed(0)
-    ours = [torch.randn(shape, requires_grad=True) for shape in shapes]
-    theirs = [weight.detach().flatten(1).clone().requires_grad_() for weight in ours]
+    ours = [torch.randn(shape) for shape in shapes]
+    ours.append(ours[2].to(memory_format=torch.channels_last))
+    theirs = [weight.flatten(1).clone().requires_grad_() for weight in ours]
     starts = [weight.detach().clone() for weight in theirs]
     options = {"lr": 0.1, "weight_decay": 0.05}
     optimisers = [
