@@ -113,7 +113,8 @@ class Conditioning(Frozen):
         """Z-score and pad filtered windows [batch, len(channels), samples]."""
         windows = np.zeros((len(chosen), self.window[0], chosen.shape[2]), np.float32)
         mean, scale = np.array([self.mean, self.scale], np.float32)[..., None]
-        windows[:, : len(self.channels)] = (chosen - mean) * scale
+        live = np.subtract(chosen, mean, out=windows[:, : len(self.channels)])
+        live *= scale
         return windows
 
 

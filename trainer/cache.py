@@ -45,7 +45,7 @@ def load_signals(dataset: Dataset, rate: float) -> Signals:
         if not data.exists():
             index_file.unlink(missing_ok=True)
         index = _remembered(index_file, dataset, lambda: _write(dataset, rate, data))
-        samples = np.memmap(data, np.float32, "r").reshape(-1, len(index["channels"]))
+        samples = np.asarray(np.memmap(data, np.float32, "r")).reshape(-1, len(index["channels"]))
     return Signals(
         dataset,
         Filter.model_validate(index["filter"]),

@@ -85,7 +85,7 @@ class Spectrogram(nn.Module):
         # The sum is the plainer graph, but PyTorch reduces an axis of two very slowly.
         exporting = torch.compiler.is_exporting()
         power = squares.sum(-1) if exporting else squares[..., 0] + squares[..., 1]
-        log_power = torch.log10(power + self.floor)
+        log_power = power.add_(self.floor).log10_()
         return log_power.reshape(*window.shape[:2], *log_power.shape[1:])
 
 
@@ -115,10 +115,8 @@ class Encoder(nn.Module):
             pool = (min(rows, 2), 2)  # slow signals run out of bins before the last block
             rows //= pool[0]
             self.pools.append(pool)
-            convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
-            self.tokenizer.append(
-                nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(pool))
-            )
+            linear = nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs)
+            self.tokenizer.append(nn.Sequential(*linear, nn.ReLU(inplace=True), nn.MaxPool2d(pool)))
         self.position = nn.Parameter(0.02 * torch.randn(rows, framing.columns, self.width))
         self.transformer = nn.Sequential(*(transformer_layer(size) for _ in range(depth)))
 
