@@ -10,7 +10,7 @@ from liteemg.trainer.export import export_onnx
 from liteemg.trainer.models.autoencoder import MaskedAutoencoder
 from liteemg.trainer.models.gate import Gate
 from liteemg.trainer.models.liteemg_fm import PAPER_FRAMING, Framing, LiteEmgFm, Spectrogram
-from liteemg.trainer.optimisers import Muon
+from liteemg.trainer.optimisers import Muon, orthogonal
 from liteemg.trainer.reference import load_reference
 
 
@@ -82,6 +82,14 @@ def test_only_masked_patches_count_and_only_visible_tokens_are_encoded():
     tokens, position = autoencoder.encoder.tokens(autoencoder.encoder.spectrogram(x))
     (visible,) = torch.isclose(tokens + position, seen["tokens"]).all(2)[0].nonzero()[:, 0]
     assert error == pytest.approx((85 - 4 ** int(visible)) / 3, rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(16, 90), (90, 16)])
+def test_muon_evens_out_singular_values(shape):
+    values = torch.linalg.svdvals(
+        orthogonal(torch.from_numpy(noise(1, *shape)) * torch.rand(shape[1]))
+    )
+    assert values.min() > 0.6 and values.max() < 1.25
 
 
 def test_muon_steps_as_pytorchs_does_on_each_matrix_alone():
