@@ -1,7 +1,6 @@
 """The one training loop: any objective, on a CPU, a GPU or under torchrun, resumable at will."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -21,6 +20,7 @@ from liteemg.common.errors import InputError
 from liteemg.common.heap import keep_freed_memory
 
 from .optimisers import make_optimisers
+from .peers import best_device, from_first_process, process_rank, together
 from .storage import load_tensors, save_tensors
 
 Batches = Callable[[np.random.Generator, int, int], Sequence[NDArray[Any]]]  # (rng, step, size)
@@ -55,14 +55,14 @@ def fit(
     Between steps the caller may evaluate, or stop early. All chance in a step comes from the
     seed and the step's number, so a resumed run ends with the weights of an unbroken one.
     """
-    rank, processes = process_rank(), distributed.get_world_size() if _together() else 1
+    rank, processes = process_rank(), distributed.get_world_size() if together() else 1
     device = best_device()
     objective.to(device)
     dtype = torch.bfloat16 if _has_bfloat16(device) else torch.float32
     muon = dtype if schedule.muon else None
     optimisers = make_optimisers(objective, schedule.weight_decay, schedule.rate_scales, muon)
     done = _restore(checkpoint, objective, optimisers) if checkpoint else 0
-    model = nn.parallel.DistributedDataParallel(objective) if _together() else objective
+    model = nn.parallel.DistributedDataParallel(objective) if together() else objective
     saved = time.monotonic()
     keep_freed_memory()
 
@@ -117,8 +117,8 @@ def _save(path: Path, objective: nn.Module, optimisers: list[Optimizer], step: i
 
 def _restore(path: Path, objective: nn.Module, optimisers: list[Optimizer]) -> int:
     content = path.read_bytes() if process_rank() == 0 and path.exists() else b""
-    if _together():
-        content = _from_first_process(content)
+    if together():
+        content = from_first_process(content)
     if not content:
         return 0
     tensors, facts = load_tensors(path, content)
@@ -136,48 +136,8 @@ def _restore(path: Path, objective: nn.Module, optimisers: list[Optimizer]) -> i
     return int(facts["step"])
 
 
-def _from_first_process(content: bytes) -> bytes:
-    """Machines need not share a disk."""
-    size = torch.tensor(len(content), device=best_device())
-    distributed.broadcast(size, 0)
-    data = torch.from_numpy(np.frombuffer(content or bytes(int(size)), np.uint8).copy())
-    distributed.broadcast(data := data.to(best_device()), 0)
-    return data.cpu().numpy().tobytes()
-
-
-def best_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    return torch.device("cpu")
-
-
 def _has_bfloat16(device: torch.device) -> bool:
     """Only where the hardware has it: emulated, it is slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-def _together() -> bool:
-    return distributed.is_available() and distributed.is_initialized()
-
-
-def process_rank() -> int:
-    return distributed.get_rank() if _together() else 0
-
-
-@contextmanager
-def process_group() -> Iterator[None]:
-    """Join the other processes, if torchrun started this one."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield
-        return
-    if (device := best_device()).type == "cuda":
-        if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > (gpus := torch.cuda.device_count()):
-            raise InputError(f"Each process needs its own GPU. Pass --nproc-per-node {gpus}.")
-        torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield
-    finally:
-        distributed.destroy_process_group()

@@ -1,20 +1,60 @@
-"""Under torchrun, every process must have the same job, and all go on or stop together."""
+"""This process's device and its peers under torchrun, which share one job and stop together."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 import torch.distributed as distributed
 
 from liteemg.common.errors import InputError
 
-from .loop import best_device
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("cpu")
+
+
+def together() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+def process_rank() -> int:
+    return distributed.get_rank() if together() else 0
+
+
+@contextmanager
+def process_group() -> Iterator[None]:
+    """Join the other processes, if torchrun started this one."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield
+        return
+    if (device := best_device()).type == "cuda":
+        if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > (gpus := torch.cuda.device_count()):
+            raise InputError(f"Each process needs its own GPU. Pass --nproc-per-node {gpus}.")
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
+
+
+def from_first_process(content: bytes) -> bytes:
+    """Machines need not share a disk."""
+    size = torch.tensor(len(content), device=best_device())
+    distributed.broadcast(size, 0)
+    data = torch.from_numpy(np.frombuffer(content or bytes(int(size)), np.uint8).copy())
+    distributed.broadcast(data := data.to(best_device()), 0)
+    return data.cpu().numpy().tobytes()
 
 
 def gather(value: int) -> list[int]:
     """Each process's value, the first one's first."""
-    if not (distributed.is_available() and distributed.is_initialized()):
+    if not together():
         return [value]
     own = torch.tensor([int(value)], device=best_device())
     values = [torch.empty_like(own) for _ in range(distributed.get_world_size())]

@@ -17,7 +17,6 @@ from liteemg.common.conditioning import METADATA_KEY, Metadata
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
-from . import peers
 from . import run as files
 from .cache import load_signals, source_shape
 from .corpus import Dataset, Split, load_corpus
@@ -25,11 +24,12 @@ from .disturbances import ANY_ARM, DRIFTING_ARM, STRANGER_AT_REST, Augmentation
 from .evaluation import evaluate
 from .export import LOOSE_TOLERANCE, TOLERANCE, export_onnx
 from .known_arms import KnownArms
-from .loop import Schedule, best_device, fit, process_group, process_rank
+from .loop import Schedule, fit
 from .models.autoencoder import MaskedAutoencoder
 from .models.gate import Gate
 from .models.liteemg_fm import PAPER_FLOOR, Framing, LiteEmgFm
 from .objectives import Classification, Sampler, Waking, fit_prototypes, masked_error
+from .peers import best_device, failing_together, gather, process_group, process_rank, require_same
 from .readers.sheet import listed
 from .recording import REST, UNLABELLED, natural
 from .run import Architecture, Network, Run
@@ -85,10 +85,10 @@ def train(
     with ExitStack() as claim:
         with process_group():
             first = process_rank() == 0
-            peers.require_same(_describe_for_peers(job, data))
-            if peers.gather(bool(finished))[0]:
+            require_same(_describe_for_peers(job, data))
+            if gather(bool(finished))[0]:
                 return finished if first else None
-            with peers.failing_together():
+            with failing_together():
                 if first:
                     folder = claim.enter_context(files.claiming(folder, job, overwrite))
             objective, steps, total = _plan(run, data, settings, folder / files.CHECKPOINT)

@@ -1,3 +1,8 @@
+import os
+import socket
+import subprocess
+import sys
+
 import pytest
 
 from liteemg.trainer.generate import generate_corpus
@@ -19,3 +24,19 @@ def corpus(tmp_path_factory):
     """Two generated arms, at a rate low enough to train on in seconds."""
     folder = tmp_path_factory.mktemp("corpus")
     return generate_corpus(folder, subjects=2, repetitions=3, channels=8, rate=200)
+
+
+@pytest.fixture(scope="package")
+def torchrun():
+    """Run a script as two CPU processes, on loopback."""
+
+    def run_two(script, *arguments):
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            port = free.getsockname()[1]
+        options = "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"
+        command = [sys.executable, "-m", "torch.distributed.run", *options, script, *arguments]
+        loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "CUDA_VISIBLE_DEVICES": ""}
+        subprocess.run(command, check=True, env=os.environ | loopback, timeout=300)
+
+    return run_two

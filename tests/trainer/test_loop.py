@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +11,8 @@ import pytest
 import torch
 
 from liteemg.common.errors import InputError
-from liteemg.trainer.loop import Schedule, fit, process_group, process_rank
+from liteemg.trainer.loop import Schedule, fit
+from liteemg.trainer.peers import process_group, process_rank
 from liteemg.trainer.storage import load_tensors, save_tensors
 
 STEPS = 60
@@ -66,15 +66,9 @@ def test_a_run_killed_while_saving_resumes_to_the_same_weights(tmp_path):
     assert torch.equal(weights, finished()[0])
 
 
-def test_two_processes_share_their_gradients_and_the_firsts_checkpoint(tmp_path):
+def test_two_processes_share_their_gradients_and_the_firsts_checkpoint(tmp_path, torchrun):
     next(run(tmp_path / "checkpoint0", save_seconds=0)[1])
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    options = "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"
-    command = [sys.executable, "-m", "torch.distributed.run", *options, __file__, "join", tmp_path]
-    loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "CUDA_VISIBLE_DEVICES": ""}
-    subprocess.run(command, check=True, env=os.environ | loopback)
+    torchrun(__file__, "join", tmp_path)
     (first, a), (second, b) = (load_tensors(tmp_path / f"rank{rank}") for rank in (0, 1))
     assert torch.equal(first["weights"], second["weights"])
     assert len(a["losses"]) == len(b["losses"]) == STEPS - 1
@@ -106,12 +100,3 @@ if __name__ == "__main__":
         weights, losses = finished(folder / f"checkpoint{process_rank()}")
         facts = {"losses": list(losses.values())}
         save_tensors(folder / f"rank{process_rank()}", {"weights": weights}, facts)
-
-
-def test_more_processes_than_gpus_are_refused(monkeypatch):
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    with pytest.raises(InputError, match="--nproc-per-node 1"), process_group():
-        pass

@@ -3,33 +3,27 @@
 import json
 import os
 import shutil
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 import torch.distributed as distributed
 
 from liteemg.common.errors import InputError
 from liteemg.trainer import training
 from liteemg.trainer.generate import generate_corpus
+from liteemg.trainer.peers import process_group
 from liteemg.trainer.settings import Settings
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
+def outcomes(tmp_path_factory, torchrun):
     """For each case, what the first and the second process came to."""
     folder = tmp_path_factory.mktemp("machines")
     generate_corpus(folder / "0", subjects=1, repetitions=2, channels=2, rate=200)
     shutil.copytree(folder / "0", folder / "1")
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    options = "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"
-    command = [sys.executable, "-m", "torch.distributed.run", *options, __file__, folder]
-    loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "CUDA_VISIBLE_DEVICES": ""}
-    subprocess.run(command, check=True, env=os.environ | loopback, timeout=300)
+    torchrun(__file__, folder)
     first, second = (json.loads((folder / rank / "outcomes").read_text()) for rank in "01")
     assert not (folder / "1/run").exists()
     return {case: (first[case], second[case]) for case in first}
@@ -54,6 +48,15 @@ def test_machines_that_differ_do_not_train_together(outcomes, case):
     assert all("processes differ" in message for message in outcomes[case])
 
 
+def test_more_processes_than_gpus_are_refused(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.raises(InputError, match="--nproc-per-node 1"), process_group():
+        pass
+
+
 def _attempt(output="run", **changes):
     settings = Settings(**{"pretrain": True, "window": 1, "depth": 1, "batch": 4, **changes})
     try:
@@ -68,7 +71,7 @@ if __name__ == "__main__":
     os.chdir(Path(sys.argv[1], str(rank)))
     os.environ["XDG_CACHE_HOME"] = str(Path("cache").absolute())
     training.DEFAULTS["small"] = 2, 1e-3
-    with training.process_group():  # one for all the cases, as a process can join only once
+    with process_group():  # one for all the cases, as a process can join only once
         os.environ["WORLD_SIZE"] = "1"
         found = {"alike": _attempt(), "taken": _attempt(steps=3)}
         training.RECIPE += 1
