@@ -1,4 +1,4 @@
-"""Builds that the released code stored must open, and pass, with today's."""
+"""Builds and runs that the released code stored must open, and pass, with today's."""
 
 import inspect
 import shutil
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from liteemg.codegen.compiler import compile_model
@@ -20,6 +21,7 @@ from liteemg.hil.enrol import enrol
 from liteemg.hil.replay import Stream, replay
 from liteemg.hil.verify import verify
 from liteemg.hil.verify_scenario import verify_scenario
+from liteemg.trainer.reference import load_reference
 from support import band
 from support.models import Net
 from support.random_graphs import random_graph
@@ -98,6 +100,20 @@ for name in ("edge", "split", "offload"):
 compiler.compile_model(Path("embedding.onnx"), Path("embedding"), Path("spikes.npz"))
 enrol(Path("embedding"), Path("spikes.npz"), None, "host", Path("flash.bin"))
 """
+TRAINING = """
+import sys
+from pathlib import Path
+
+sys.path[:0] = ["."]
+from liteemg.trainer import training
+from liteemg.trainer.generate import generate_corpus
+from liteemg.trainer.settings import Settings
+
+assert Path(training.__file__).resolve().is_relative_to(Path.cwd())
+training.evaluate = lambda *_: {}  # slow, and no part of the model
+settings = Settings(rate=1000, window=1, depth=1, steps=2, batch=4)
+training.train(generate_corpus(Path("generated"), subjects=2, repetitions=3), "run", settings)
+"""
 
 
 def test_every_stored_class_takes_the_fields_of_format_1():
@@ -135,6 +151,14 @@ def test_a_released_build_verifies_and_compares(released):
     build, inputs = released / "graph", released / "graph.npz"
     assert verify(build, inputs, count=4).passed
     assert compare(build, inputs, count=4).by_layer.costliest.share > 0
+
+
+def test_a_released_run_opens_and_agrees_with_its_onnx_file(released):
+    subprocess.run([sys.executable, "-c", TRAINING], cwd=released, check=True)
+    window = np.load(released / "run/test.npz")["x"][:1]
+    exported = onnxruntime.InferenceSession(released / "run/model.onnx")
+    (logits,) = exported.run(None, {"window": window})
+    np.testing.assert_allclose(load_reference(released / "run")(window), logits, atol=1e-4)
 
 
 def test_released_prototypes_hold_also_after_compiling_again(released):
