@@ -43,6 +43,7 @@ class Manifest:
     program: Program
     streaming: Streaming | None = None
     enrolment: str = ""  # NAME_ENROLMENT_TAG, if the header has one
+    cut: str | None = None  # what the model was lowered with
 
     @property
     def enrolment_tag(self) -> str:

@@ -146,6 +146,21 @@ class Builder:
         output = Value(name, positions, given=encoding)
         self._hold(self._gather(self._numbers(name, positions), output))
 
+    def join(self, name: str) -> None:
+        """If several whole Values make up an ONNX value, hold it in one, row beside row."""
+        view = self._views[name].ravel()
+        parts = [
+            self._first_numbers[holder] + np.arange(holder.shape.size).reshape(holder.shape)
+            for holder in self.holders(view)
+        ]
+        for axis in (1, 2):
+            if len(parts) > 1 and len({tuple(np.delete(part.shape, axis)) for part in parts}) == 1:
+                numbers, order = np.concatenate(parts, axis), view.argsort()
+                if np.array_equal(np.sort(numbers, axis=None), view[order]):
+                    positions = order[np.searchsorted(view[order], numbers)]
+                    self._hold(self._gather(numbers, Value(name, positions)))
+                return
+
     def sole_producer(self, name: str) -> Operator | None:
         """The operator whose whole output is this value, if nothing else sees that output."""
         if self.stored(name) is None:

@@ -1,7 +1,7 @@
 """The compiler's passes, in order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -50,12 +50,15 @@ class Quantised:
     bound: Bound
     functions: Sequence[Function]
     board: Board
+    cut: str | None
 
     def place(self, options: Options, replaced: Path | None = None) -> Compiled:
         """`replaced` is the folder that the build will go into."""
         plan = plan_memory(self.bound, self.functions, self.board, options)
         tag = enrolment_tag(self.model, self.bound.program, replaced)
-        return Compiled(self.model, self.graph, self.bound.carried, *emit(plan, tag))
+        sources, manifest = emit(plan, tag)
+        manifest = replace(manifest, cut=self.cut)
+        return Compiled(self.model, self.graph, self.bound.carried, sources, manifest)
 
 
 def compile_model(
@@ -85,16 +88,20 @@ def compile_model(
 
 
 def quantise_model(
-    model: onnx.ModelProto, source: Source, samples: Samples | None, options: Options
+    model: onnx.ModelProto,
+    source: Source,
+    samples: Samples | None,
+    options: Options,
+    cut: str | None = None,
 ) -> Quantised:
     """`source` is `model`, simplified."""
     board = load_board(options.board)
-    graph = lower(source)
+    graph = lower(source, cut)
     observed = calibrate(source, graph, samples) if samples else {}
     with threadpool_limits(1):  # BLAS rounds differently on more threads, and so would the weights
         program = quantise(source, graph, observed, options)
     bound = bind(program, options.hop)
-    return Quantised(model, graph, bound, render_functions(bound, options.name), board)
+    return Quantised(model, graph, bound, render_functions(bound, options.name), board, cut)
 
 
 def input_shapes(source: Source) -> dict[str, tuple[int, ...]]:

@@ -128,13 +128,14 @@ def _compile_device_part(
 ) -> Compiled:
     samples = load_samples(calibration, input_shapes(whole.source)) if calibration else None
     if scenario is Mode.EDGE:
-        return quantise_model(whole.original, whole.source, samples, options).place(options, output)
+        quantised = quantise_model(whole.original, whole.source, samples, options, cut)
+        return quantised.place(options, output)
     if not cut:
         raise InputError(
             f"no one tensor parts {whole.path} into two halves with weights; use edge or offload"
         )
     half, options = device_half(whole, cut), replace(options, narrow_outputs=True)
-    return quantise_model(half, simplify(half), samples, options).place(options)
+    return quantise_model(half, simplify(half), samples, options, cut).place(options)
 
 
 def _what_is_left(options: Options, taken: Memory, parts: Parts) -> Options:

@@ -15,7 +15,8 @@ from .rewrites.table import UNREWRITTEN
 from .source import Node, Source
 
 
-def lower(source: Source) -> Graph:
+def lower(source: Source, cut: str | None = None) -> Graph:
+    """A `cut` is held in one place even if it is a concatenation, so that a link can send it."""
     ops.import_all()
     readers = Counter(source.outputs)
     found: list[tuple[Node, Match]] = []
@@ -39,6 +40,8 @@ def lower(source: Source) -> Graph:
     for node, match in reversed(found):
         try:
             match.build(builder)
+            if node.output == cut and node.op == "Concat":
+                builder.join(cut)
         except Unsupported as reason:
             raise _refusal([(node, reason)]) from None
     outputs = [builder.copy(name, flat[name], packed=True) for name in source.outputs]

@@ -29,7 +29,7 @@ class Twin:
     @classmethod
     def of(cls, build: Build) -> "Twin":
         source, program = load(build.float_model), build.manifest.program
-        graph = lower(source)
+        graph = lower(source, build.manifest.cut)
         values = [*graph.inputs, *(operator.output for operator in graph.operators)]
         tensors = [*(p.tensor for p in program.inputs), *(layer.output for layer in program.layers)]
         expected = [(program.tensors[i].name, program.tensors[i].shape) for i in tensors]

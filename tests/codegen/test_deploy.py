@@ -16,6 +16,7 @@ from liteemg.codegen.partition import find_cut
 from liteemg.codegen.scenarios import Mode, scenario_named
 from liteemg.common.conditioning import Metadata
 from liteemg.common.errors import InputError
+from liteemg.hil.verify_scenario import verify_scenario
 from support import band
 from support.models import Net
 from support.shared import shared_file
@@ -65,6 +66,22 @@ def test_no_cut_crosses_a_residual():
     assert find_cut(source, joined) == joined
     with pytest.raises(InputError, match=f"'{first}', '{joined}'"):
         find_cut(source, narrow)
+
+
+@pytest.mark.parametrize("scenario", ["split", "edge"])
+@pytest.mark.parametrize(("axis", "second"), [(1, (5, 2, 1, 1)), (2, (8, 2, 3, 1))])
+def test_a_concatenation_can_be_the_cut(tmp_path, scenario, axis, second):
+    net, random = Net(), np.random.default_rng(0)
+    x = net.input(1, 2, 3, 40)
+    branches = [net.op("Conv", x, random.normal(size=shape)) for shape in ((8, 2, 1, 1), second)]
+    joined = net.op("Concat", *branches, axis=axis)
+    model = net.model(net.op("MatMul", joined, random.normal(size=(40, 2))))
+    onnx.save(model, tmp_path / "model.onnx")
+    x = random.normal(size=(16, 2, 3, 40)).astype(np.float32)
+    np.savez(tmp_path / "calibration.npz", x=x)
+    built = band.deploy(tmp_path, tmp_path / "build", scenario, False, None, joined, hop=None)
+    assert built.tokens.steps > 1
+    assert verify_scenario(built.folder, tmp_path / "calibration.npz", "host", count=2).passed
 
 
 def test_the_host_may_run_what_has_no_kernel(files, tmp_path):
