@@ -33,26 +33,35 @@ class KnownArms(nn.Module):
         if strength:
             drift = drift_modes(model.encoder.spectrogram, training)
             self.register_buffer("drift", drift, persistent=False)
-        self.whose = nn.Linear(model.encoder.width, len(set(training.targets)) * self.wearings)
+        kinds = len(set(training.targets)) * self.wearings
+        self.whose = nn.Linear(model.encoder.width, kinds)
+        self.shortcut_whose = nn.Linear(model.encoder.width, kinds)
         self.loss = nn.CrossEntropyLoss(label_smoothing=LABEL_SMOOTHING, reduction="none")
 
     def forward(self, windows: Tensor, targets: Tensor, wearings: Tensor) -> Tensor:
-        spectra = self.model.encoder.spectrogram(windows)
+        encoder, shortcut = self.model.encoder, self.model.shortcut
+        assert shortcut
+        spectra = encoder.spectrogram(windows)
         partners = torch.arange(len(targets), device=targets.device)
         share = torch.zeros_like(targets, dtype=spectra.dtype)
         if self.strength:
             spectra += self._draw_drift(windows, wearings // len(TURNS))
             partners, share = _draw_blends(wearings, BLEND * self.strength)
             spectra.lerp_(spectra[partners], share[:, None, None, None])
-            _hide_band(spectra, HIDDEN_BAND * self.strength)
-        embeddings = self.model.encoder.embed(spectra)
 
         def blended(logits: Tensor, truth: Tensor) -> Tensor:
             own, other = (self.loss(logits.float(), t) for t in (truth, truth[partners]))
             return torch.lerp(own, other, share).mean()
 
-        gesture = blended(self.model.head(embeddings), targets)
-        return gesture + blended(self.whose(embeddings), targets * self.wearings + wearings)
+        def error(embeddings: Tensor, head: nn.Module, whose: nn.Module) -> Tensor:
+            gesture = blended(head(embeddings), targets)
+            return gesture + blended(whose(embeddings), targets * self.wearings + wearings)
+
+        # Each path has its own loss, or the one that learns sooner would leave the other nothing.
+        loss = error(shortcut.embed(shortcut.tokenize(spectra)), shortcut.head, self.shortcut_whose)
+        if self.strength:
+            _hide_band(spectra, HIDDEN_BAND * self.strength)
+        return loss + error(encoder.embed(encoder.tokenize(spectra)), self.model.head, self.whose)
 
     def _draw_drift(self, windows: Tensor, subjects: Tensor) -> Tensor:
         weights = self.strength * torch.randn(len(subjects), DRIFT_MODES, device=windows.device)

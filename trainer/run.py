@@ -38,6 +38,7 @@ class Architecture(Frozen):
     framing: Framing
     depth: int = 2
     hidden: tuple[int, ...] = (256, 128)
+    shortcut: bool = False
     positions: tuple[Position, ...] = ()  # given for the montage-agnostic encoder alone
 
     @classmethod
@@ -65,7 +66,9 @@ class Architecture(Frozen):
             return Gate(self.channels)
         if self.positions:
             return MontageModel(classes, self.model, self.framing, self.positions)
-        return LiteEmgFm(classes, self.model, self.channels, self.framing, self.depth, self.hidden)
+        return LiteEmgFm(
+            classes, self.model, self.channels, self.framing, self.depth, self.hidden, self.shortcut
+        )
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ from .windows import Windows, evenly, fit_conditioning
 
 Progress = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
 
-RECIPE = 2  # raise it when a default changes, so that no run resumes under other rules
+RECIPE = 3  # raise it when a default changes, so that no run resumes under other rules
 CROP_SECONDS, CROP_COLUMNS = 1.0, 2  # a column of tokens is about half a second
 CROPPED_SHARE = 0.95  # of the steps
 FINE_BINS, FULL_STRENGTH_STEPS = 64, 4000
@@ -198,10 +198,22 @@ def choose_datasets(datasets: list[Dataset], settings: Settings) -> list[Dataset
 def _choose_architecture(
     datasets: list[Dataset], settings: Settings, parent: Run | None, folder: Path
 ) -> Architecture:
-    if not (parent and settings.start):
+    if parent:
+        architecture = _inherit_architecture(parent.architecture, settings, folder)
+    else:
         shapes = list(map(source_shape, datasets))
-        return Architecture.plan(settings, max(r for r, _ in shapes), max(c for _, c in shapes))
-    inherited = parent.architecture
+        rate, channels = max(r for r, _ in shapes), max(c for _, c in shapes)
+        architecture = Architecture.plan(settings, rate, channels)
+    known_arms = settings.split_of(datasets[0].split).by != "subject"
+    whole = settings.adapt == "full" and not settings.pretrain and settings.preset != "paper"
+    shortcut = known_arms and whole and architecture.model != "gate"
+    return architecture.model_copy(update={"shortcut": shortcut})
+
+
+def _inherit_architecture(
+    inherited: Architecture, settings: Settings, folder: Path
+) -> Architecture:
+    assert settings.start
     other_kind = inherited.model == "gate" or inherited.positions
     if other_kind or settings.start.resolve() == folder.resolve():
         raise InputError("--from needs a LiteEMG-FM run, in a folder other than the output.")
@@ -293,15 +305,15 @@ def _plan(
 def _choose_objective(
     model: Network, data: Data, settings: Settings, steps: int
 ) -> tuple[torch.nn.Module, Augmentation]:
-    strangers = data.split.by == "subject"
     if isinstance(model, Gate):
+        strangers = data.split.by == "subject"
         return Waking(model, strangers), STRANGER_AT_REST if strangers else ANY_ARM
     assert isinstance(model, LiteEmgFm)
     if settings.pretrain:
         if model.encoder.position[..., 0].numel() < 2:
             raise InputError("The window is a single token, so none can be masked. Lengthen it.")
         return MaskedAutoencoder(model.encoder, settings.mask_ratio), ANY_ARM
-    if strangers or settings.adapt != "full" or settings.preset == "paper":
+    if not model.shortcut:  # which marks the recipe for known arms
         return Classification(model), ANY_ARM
     # A coarse spectrum or a short run gives little to learn by heart, and suffers from the cure.
     fine = settings.augment and model.encoder.spectrogram.framing.fft // 2 >= FINE_BINS

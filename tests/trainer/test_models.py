@@ -25,6 +25,8 @@ def test_sizes_are_the_papers():
     with torch.device("meta"):
         assert parameters(LiteEmgFm(49)) == 8_057_585
         assert parameters(LiteEmgFm(11, "small")) == pytest.approx(450_000, rel=0.05)
+        at_1_khz = LiteEmgFm(11, "small", 10, Framing.plan(1000, 3), shortcut=True)
+        assert round(parameters(at_1_khz), -4) == 470_000
     assert parameters(Gate()) == pytest.approx(50_000, rel=0.05)
     assert Gate().features(torch.zeros(2, 6, 750)).shape[-1] == 93
 
@@ -36,6 +38,18 @@ def test_the_spectrogram_is_scipys():
     found = Spectrogram(PAPER_FRAMING)(torch.from_numpy(x))
     assert found.shape == (1, 2, 128, 96)
     np.testing.assert_allclose(found, np.log10(power + 1e-10).swapaxes(2, 3), atol=1e-3)
+
+
+@pytest.mark.parametrize(("rate", "bands"), [(100, 8), (1000, 16)])
+def test_the_shortcut_reads_the_mean_spectrum_and_has_half_the_say(rate, bands):
+    framing = Framing.plan(rate, 3)
+    model = LiteEmgFm(5, "small", 3, framing, depth=1, shortcut=True).eval().requires_grad_(False)
+    x = torch.from_numpy(noise(2, 3, framing.samples))
+    mean = model.encoder.spectrogram(x).numpy().reshape(2, 3 * bands, -1).mean(2)
+    weight, bias = model.shortcut.tokenize.parameters()
+    hidden = torch.nn.functional.gelu(torch.from_numpy(mean) @ weight.flatten(1).T + bias)
+    opinions = torch.stack([model.head(model.encoder(x)), model.shortcut.head(hidden)])
+    torch.testing.assert_close(model(x), opinions.mean(0))
 
 
 @pytest.mark.parametrize("rate", [100, 200, 1000, 1259.259, 2000])
@@ -79,7 +93,8 @@ def test_only_masked_patches_count_and_only_visible_tokens_are_encoded():
     wrong = autoencoder.encoder.spectrogram(x) + torch.tensor([1, 2, 4, 8]).repeat_interleave(16)
     autoencoder.decoder.register_forward_hook(lambda *_: wrong)
     error = autoencoder(x).item()
-    tokens, position = autoencoder.encoder.tokens(autoencoder.encoder.spectrogram(x))
+    encoder = autoencoder.encoder
+    tokens, position = encoder.sequence(encoder.tokenize(encoder.spectrogram(x)))
     (visible,) = torch.isclose(tokens + position, seen["tokens"]).all(2)[0].nonzero()[:, 0]
     assert error == pytest.approx((85 - 4 ** int(visible)) / 3, rel=1e-4)
 

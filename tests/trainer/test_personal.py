@@ -135,6 +135,17 @@ def test_each_strategy_moves_what_it_says(arm, kind):
     assert torch.equal(vector(base.model.encoder.parameters()), before)
 
 
+def test_a_shortcut_is_tuned_from_the_runs_own_and_prototypes_do_without(arm):
+    base, signals, calibration, _ = arm
+    plain = base.architecture.model_copy(update={"positions": (), "depth": 1, "shortcut": True})
+    torch.manual_seed(1)
+    base = Run(plain.build(6).eval(), plain, base.metadata, frozenset())
+    assert not adapt_run(base, signals, calibration, "prototype").run.model.shortcut
+    tuned = adapt_run(base, signals, calibration, "probe", steps=2).run.model.shortcut
+    for after, before in zip(tuned.parameters(), base.model.shortcut.parameters(), strict=True):
+        assert 0 < (after - before).abs().max() < 0.01
+
+
 def test_a_trial_is_decided_by_most_of_its_windows(arm):
     base, signals, _, test = arm
     windows = windows_for(base, signals, test)

@@ -16,7 +16,11 @@ from typer.testing import CliRunner
 
 from liteemg.cli import data
 from liteemg.cli import train as train_commands
+from liteemg.codegen.deploy import deploy_model
+from liteemg.codegen.options import Options
+from liteemg.codegen.scenarios import Mode, Setup
 from liteemg.common.errors import InputError
+from liteemg.hil.verify_scenario import verify_scenario
 from liteemg.trainer import training
 from liteemg.trainer.corpus import Dataset
 from liteemg.trainer.generate import CLASSES, generate_corpus, generate_emg
@@ -56,6 +60,23 @@ def test_a_run_learns_and_its_files_agree_with_its_metrics(run):
     assert np.load(run / "calibration.npz")["x"].shape == (200, *test["x"].shape[1:])
     for shown in ("LDA per user", "5 fist", "one dead channel", "steady right answer"):
         assert shown in (run / "printed").read_text()
+
+
+def test_each_path_of_a_run_can_name_the_gesture_alone(run):
+    model, test = load_run(run).model, np.load(run / "test.npz")
+    x = torch.from_numpy(test["x"])
+    first = model.head(model.encoder(x))
+    for logits in first, 2 * model(x) - first:
+        assert (logits.argmax(1).numpy() == test["y"]).mean() > 0.8
+
+
+def test_a_run_is_cut_after_both_tokenizers_and_an_edge_build_holds_them_too(run, tmp_path):
+    for scenario in Mode.SPLIT, Mode.EDGE:
+        folder = tmp_path / scenario.name
+        setup, options = Setup(scenario), Options(hop=load_run(run).architecture.framing.hop * 16)
+        built = deploy_model(run / "model.onnx", folder, run / "calibration.npz", options, setup)
+        assert (built.tokens.steps, len(built.tokens.positions)) == (2, 2 * 2 * 128)
+        assert verify_scenario(folder, run / "test.npz", "host", count=2).passed
 
 
 def test_the_metadata_alone_is_enough_to_condition_a_stream(run, tmp_path):
@@ -116,6 +137,7 @@ def test_nothing_of_the_test_split_reaches_the_model(tmp_path, model):
     train(corpus, tmp_path / "b", settings)
     a, b = load_run(tmp_path / "a"), load_run(tmp_path / "b")
     assert same(a.model, b.model) and a.metadata == b.metadata
+    assert not a.architecture.shortcut  # which is for known arms
     for name, equal in ("calibration.npz", True), ("test.npz", False):
         assert np.array_equal(*(np.load(tmp_path / r / name)["x"] for r in "ab")) == equal
 
@@ -152,7 +174,16 @@ def test_pretraining_on_a_mixed_corpus_then_each_way_to_adapt(corpus, tmp_path):
         assert metrics["scores"]["network"]["accuracy"] > 0.6
         frozen = same(load_run(start).model.encoder, load_run(tmp_path / adapt).model.encoder)
         assert frozen == (adapt != "full")
+        assert load_run(tmp_path / adapt).architecture.shortcut != frozen
     assert not np.load(tmp_path / "full/test.npz")["x"][:, 8:].any()
+
+
+def test_prototypes_leave_out_the_shortcut_of_the_run_that_they_start_from(
+    corpus, run, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(training, "export_run", lambda *_: 0)
+    train(corpus, tmp_path, Settings(start=run, adapt="prototype"))
+    assert load_run(run).model.shortcut and not load_run(tmp_path).model.shortcut
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ class MaskedAutoencoder(nn.Module):
 
     def forward(self, window: Tensor) -> Tensor:
         spectrogram = self.encoder.spectrogram(window)
-        tokens, position = self.encoder.tokens(spectrogram)
+        tokens, position = self.encoder.sequence(self.encoder.tokenize(spectrogram))
         batch, count, width = tokens.shape
         hidden = min(max(round(count * self.mask_ratio), 1), count - 1)
         masked = torch.rand(batch, count, device=window.device).argsort(1) < hidden

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 PAPER_FLOOR = 1e-10
 FLOOR_NOISE = 0.01  # the default floor hides what is weaker than white noise of this deviation
 FRAMES_PER_TOKEN = 16  # four halvings
+SHORTCUT_BANDS, SHORTCUT_HIDDEN = 16, 128
 
 
 @dataclass(frozen=True)
@@ -120,24 +121,46 @@ class Encoder(nn.Module):
         self.position = nn.Parameter(0.02 * torch.randn(rows, framing.columns, self.width))
         self.transformer = nn.Sequential(*(transformer_layer(size) for _ in range(depth)))
 
-    def tokens(self, spectrogram: Tensor) -> tuple[Tensor, Tensor]:
-        """Return tokens and their positions. A crop of a window is put at a random time."""
+    def tokenize(self, spectrogram: Tensor) -> Tensor:
+        """To a grid of tokens: [batch, width, rows, columns]."""
         if self.training:
             spectrogram = spectrogram.contiguous(memory_format=torch.channels_last)
-        features = self.tokenizer(spectrogram)
-        columns = features.shape[-1]
+        grid: Tensor = self.tokenizer(spectrogram)
+        return grid
+
+    def sequence(self, grid: Tensor) -> tuple[Tensor, Tensor]:
+        """Return tokens and their positions. A crop of a window is put at a random time."""
+        columns = grid.shape[-1]
         spare = self.position.shape[1] - columns
         first = int(torch.randint(spare + 1, ())) if spare else 0
         position = self.position[:, first : first + columns].flatten(0, 1)
-        return features.flatten(2).transpose(1, 2), position
+        return grid.flatten(2).transpose(1, 2), position
 
-    def embed(self, spectrogram: Tensor) -> Tensor:
-        tokens, position = self.tokens(spectrogram)
+    def embed(self, grid: Tensor) -> Tensor:
+        tokens, position = self.sequence(grid)
         encoded: Tensor = self.transformer(tokens + position)
         return encoded.mean(1)
 
     def forward(self, window: Tensor) -> Tensor:
-        return self.embed(self.spectrogram(window))
+        return self.embed(self.tokenize(self.spectrogram(window)))
+
+
+class Shortcut(nn.Module):
+    """A second opinion from each channel's mean spectrum, which errs on other windows."""
+
+    def __init__(self, channels: int, framing: Framing, width: int, classes: int) -> None:
+        super().__init__()
+        bins = framing.fft // 2
+        bands = min(bins, SHORTCUT_BANDS)
+        self.tokenize = nn.Sequential(
+            nn.AvgPool2d((bins // bands, FRAMES_PER_TOKEN)), nn.Conv2d(channels, width, (bands, 1))
+        )
+        self.head = nn.Sequential(
+            nn.Linear(width, SHORTCUT_HIDDEN), nn.GELU(), nn.Linear(SHORTCUT_HIDDEN, classes)
+        )
+
+    def embed(self, row: Tensor) -> Tensor:
+        return nn.functional.gelu(row.mean((2, 3)))
 
 
 class LiteEmgFm(nn.Module):
@@ -151,6 +174,7 @@ class LiteEmgFm(nn.Module):
         framing: Framing = PAPER_FRAMING,
         depth: int = 2,
         hidden: tuple[int, ...] = (256, 128),
+        shortcut: bool = False,
     ) -> None:
         super().__init__()
         self.encoder = Encoder(SIZES[size], channels, framing, depth)
@@ -161,7 +185,16 @@ class LiteEmgFm(nn.Module):
                 [nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.GELU(), nn.Dropout(0.2)]
             )
         self.head.append(nn.Linear(widths[-1], classes))
+        self.shortcut = Shortcut(channels, framing, widths[0], classes) if shortcut else None
 
     def forward(self, window: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.encoder(window))
-        return logits
+        encoder, shortcut = self.encoder, self.shortcut
+        if not shortcut:
+            logits: Tensor = self.head(encoder(window))
+            return logits
+        spectrogram = encoder.spectrogram(window)
+        # Both paths pass through one tensor, so that a `split` build has a place to cut.
+        grid = torch.cat([encoder.tokenize(spectrogram), shortcut.tokenize(spectrogram)], 2)
+        logits = self.head(encoder.embed(grid[:, :, :-1]))
+        second: Tensor = shortcut.head(shortcut.embed(grid[:, :, -1:]))
+        return (logits + second) / 2

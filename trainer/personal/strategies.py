@@ -65,7 +65,7 @@ def adapt_run(
     changes = {"classes": classes, "rest": classes.index(rest) if rest in classes else None}
     architecture = base.architecture
     if strategy == "prototype":
-        architecture = architecture.model_copy(update={"hidden": ()})
+        architecture = architecture.model_copy(update={"hidden": (), "shortcut": False})
 
     torch.manual_seed(seed)
     model = architecture.build(len(classes))
@@ -78,7 +78,7 @@ def adapt_run(
     if len(model.head) == 1 and set(classes) == shown:
         _imprint(model, windows)
     else:
-        _inherit(model.head, base.model.head)
+        _inherit(model, base.model)
 
     notes = [f"new gestures: {', '.join(new)}"] if (new := sorted(shown - set(known))) else []
     if absent:
@@ -104,10 +104,10 @@ def _imprint(model: LiteEmgFm | MontageModel, windows: Windows) -> None:
             parameter.mul_(TYPICAL_LOGIT / typical)
 
 
-def _inherit(head: nn.Module, base: nn.Module) -> None:
+def _inherit(model: nn.Module, base: nn.Module) -> None:
     """The rows of new gestures come last, and keep their random start."""
     with torch.no_grad():
-        for parameter, inherited in zip(head.parameters(), base.parameters(), strict=True):
+        for parameter, inherited in zip(model.parameters(), base.parameters(), strict=True):
             parameter[: len(inherited)] = inherited
 
 
