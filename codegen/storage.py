@@ -22,7 +22,7 @@ from .kernel import Shape
 from .program import Arithmetic
 from .project import content_hash
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has no `cut`
 MANIFEST = "manifest.json"
 ARRAYS = "program.npz"
 DEPLOYMENT = "deployment.json"

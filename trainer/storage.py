@@ -12,12 +12,14 @@ from liteemg.common.documents import require_format
 from liteemg.common.errors import InputError
 from liteemg.common.files import replacing
 
-FORMAT = 1
+FORMAT = 1  # of the JSON files
+TENSORS_FORMAT = 2  # 1 has no `shortcut` in a run's architecture
 
 
 def save_tensors(path: Path, tensors: Mapping[str, torch.Tensor], facts: dict[str, Any]) -> None:
     plain = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
-    content = safetensors.torch.save(plain, {"liteemg": json.dumps({"format": FORMAT, **facts})})
+    facts = {"format": TENSORS_FORMAT, **facts}
+    content = safetensors.torch.save(plain, {"liteemg": json.dumps(facts)})
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 
@@ -30,7 +32,7 @@ def load_tensors(
     try:
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         facts = json.loads(header["__metadata__"]["liteemg"])
-        require_format(facts, FORMAT, path)
+        require_format(facts, TENSORS_FORMAT, path)
         return safetensors.torch.load(content), facts
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
         raise InputError(f"{path} is damaged, or not from liteemg. Train again.") from None

@@ -42,7 +42,7 @@ Progress = Callable[[str, int, int], None]  # what is going on, steps done, step
 RECIPE = 3  # raise it when a default changes, so that no run resumes under other rules
 CROP_SECONDS, CROP_COLUMNS = 1.0, 2  # a column of tokens is about half a second
 CROPPED_SHARE = 0.95  # of the steps
-FINE_BINS, FULL_STRENGTH_STEPS = 64, 4000
+FINE_BINS, FINE_STEPS = 64, 3000
 CALIBRATION_WINDOWS = 200
 TEST_FILE_BYTES = 2**27
 
@@ -284,6 +284,8 @@ def _plan(
         return model, iter(()), 0
 
     steps, learning_rate = DEFAULTS["probe" if settings.adapt == "probe" else architecture.model]
+    if architecture.model == "small" and architecture.shortcut and _is_fine(framing):
+        steps = FINE_STEPS  # each costs twice as much, and so many take five minutes on two cores
     steps, learning_rate = settings.steps or steps, settings.learning_rate or learning_rate
     plain = settings.preset == "paper"
     schedule = Schedule(steps, settings.batch, learning_rate, settings.seed, muon=not plain)
@@ -316,9 +318,13 @@ def _choose_objective(
     if not model.shortcut:  # which marks the recipe for known arms
         return Classification(model), ANY_ARM
     # A coarse spectrum or a short run gives little to learn by heart, and suffers from the cure.
-    fine = settings.augment and model.encoder.spectrogram.framing.fft // 2 >= FINE_BINS
-    strength = fine * min(math.sqrt(steps / FULL_STRENGTH_STEPS), 1)
+    fine = settings.augment and _is_fine(model.encoder.spectrogram.framing)
+    strength = fine * min(math.sqrt(steps / FINE_STEPS), 1)
     return KnownArms(model, data.training, strength), DRIFTING_ARM if fine else ANY_ARM
+
+
+def _is_fine(framing: Framing) -> bool:
+    return framing.fft // 2 >= FINE_BINS
 
 
 def export_run(run: Run, metadata: Metadata, data: Data, folder: Path) -> float:

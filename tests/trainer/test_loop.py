@@ -76,8 +76,8 @@ def test_two_processes_share_their_gradients_and_the_firsts_checkpoint(tmp_path,
 
 
 def test_a_damaged_or_newer_checkpoint_is_refused(tmp_path):
-    save_tensors(path := tmp_path / "checkpoint", {}, {"format": 2})
-    with pytest.raises(InputError, match="format 2"):
+    save_tensors(path := tmp_path / "checkpoint", {}, {"format": 99})
+    with pytest.raises(InputError, match="format 99"):
         finished(path)
     path.write_bytes(path.read_bytes()[:20])
     with pytest.raises(InputError, match="damaged"):

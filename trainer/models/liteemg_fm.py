@@ -82,12 +82,24 @@ class Spectrogram(nn.Module):
             center=False,
             return_complex=True,
         )
-        squares = torch.view_as_real(spectrum)[:, 1:].pow(2)
-        # The sum is the plainer graph, but PyTorch reduces an axis of two very slowly.
-        exporting = torch.compiler.is_exporting()
-        power = squares.sum(-1) if exporting else squares[..., 0] + squares[..., 1]
+        parts = torch.view_as_real(spectrum)
+        if torch.compiler.is_exporting():
+            power = parts[:, 1:].pow(2).sum(-1)
+        else:  # a less plain graph, but PyTorch reduces an axis of two very slowly
+            power = torch.add(*parts.square_()[:, 1:].unbind(-1))
         log_power = power.add_(self.floor).log10_()
         return log_power.reshape(*window.shape[:2], *log_power.shape[1:])
+
+
+class Block(nn.Sequential):
+    """Convolution, batch norm, ReLU and pooling."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        convolve, normalise, rectify, pool = self
+        x = normalise(convolve(x))
+        # The two orders agree. The compiler fuses the usual one, and the other trains faster.
+        x = rectify(pool(x)) if self.training else pool(rectify(x))
+        return x
 
 
 def transformer_layer(size: Size) -> nn.Module:
@@ -117,7 +129,7 @@ class Encoder(nn.Module):
             rows //= pool[0]
             self.pools.append(pool)
             linear = nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs)
-            self.tokenizer.append(nn.Sequential(*linear, nn.ReLU(inplace=True), nn.MaxPool2d(pool)))
+            self.tokenizer.append(Block(*linear, nn.ReLU(inplace=True), nn.MaxPool2d(pool)))
         self.position = nn.Parameter(0.02 * torch.randn(rows, framing.columns, self.width))
         self.transformer = nn.Sequential(*(transformer_layer(size) for _ in range(depth)))
 
@@ -193,8 +205,9 @@ class LiteEmgFm(nn.Module):
             logits: Tensor = self.head(encoder(window))
             return logits
         spectrogram = encoder.spectrogram(window)
+        row = shortcut.tokenize(spectrogram)  # first, so that the chip can drop its input early
         # Both paths pass through one tensor, so that a `split` build has a place to cut.
-        grid = torch.cat([encoder.tokenize(spectrogram), shortcut.tokenize(spectrogram)], 2)
+        grid = torch.cat([encoder.tokenize(spectrogram), row], 2)
         logits = self.head(encoder.embed(grid[:, :, :-1]))
         second: Tensor = shortcut.head(shortcut.embed(grid[:, :, -1:]))
         return (logits + second) / 2
