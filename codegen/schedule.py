@@ -128,7 +128,7 @@ class Scheduler:
         wanted: dict[int, Pace | None] = {layers[last].output: Pace(1, 0, 0)}
         paces: dict[int, Pace] = {}
         for first in range(last, max(last - LONGEST_CHAIN, -1), -1):
-            pace = wanted.get(layers[first].output)
+            pace = wanted.get(layers[first].output, self._pace_beside(layers[first].output, last))
             # A stream runs the carried layers its own way, and the other chains as they are.
             kinds = {layers[index].output in bound.carried for index in (first, last)}
             if pace is None or len(kinds) > 1:
@@ -143,6 +143,13 @@ class Scheduler:
                     lead = tail - reach.stride + reach.size
                     needed = Pace(pace.rate * reach.stride, lead, min(tail, lead))
                 wanted[tensor] = _serving_both(wanted.get(tensor, needed), needed)
+
+    def _pace_beside(self, tensor: int, last: int) -> Pace | None:
+        """A branch that only later layers read can keep step, and so share a line buffer."""
+        bound = self._bound
+        rows = (bound.layouts[t].shape.rows for t in (tensor, bound.program.layers[last].output))
+        rate, left_over = divmod(*rows)
+        return Pace(rate, 0, 0) if tensor in bound.last_reader and not left_over else None
 
     def _chain(self, layers: range, height: int, paces: Mapping[int, Pace]) -> Chain:
         bound = self._bound

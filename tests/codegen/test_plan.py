@@ -65,6 +65,27 @@ def test_the_size_that_a_refusal_names_is_enough(tmp_path, seed):
     assert in_strips(build)
 
 
+@pytest.mark.parametrize(("pool", "order"), [(8, 1), (8, -1), (2, 1)])
+def test_branches_that_do_not_rejoin_share_a_line_buffer(tmp_path, pool, order):
+    random, net = np.random.default_rng(0), Net()
+    trunk = net.op("Conv", net.input(1, 2, 256, 16), random.normal(size=(32, 2, 1, 1)))
+
+    def pooled():
+        return net.op("AveragePool", trunk, kernel_shape=[pool, 16], strides=[pool, 16])
+
+    def convolved():
+        weights = random.normal(size=(4, 32, 11, 16))
+        return net.op("Conv", trunk, weights, strides=[8, 16], pads=[2, 0, 1, 0])
+
+    branches = [branch() for branch in (pooled, convolved)[::order]]
+    flat = net.op("Concat", *(net.op("Flatten", each) for each in branches), axis=1)
+    size = 32 * 256 // pool + 4 * 32
+    model = net.model(net.op("MatMul", flat, random.normal(size=(size, 3))))
+    # The trunk alone has 128 KB.
+    build = check_model(model, tmp_path, board=NO_PSRAM, sram_kb=48, min_sqnr_db=20)
+    assert in_strips(build)
+
+
 def test_activations_go_to_psram_only_when_they_must(tmp_path):
     model = residual_network(1)
     roomy, _ = build_model(model, tmp_path)
