@@ -147,8 +147,8 @@ class Scheduler:
     def _pace_beside(self, tensor: int, last: int) -> Pace | None:
         """A branch that only later layers read can keep step, and so share a line buffer."""
         bound = self._bound
-        rows = (bound.layouts[t].shape.rows for t in (tensor, bound.program.layers[last].output))
-        rate, left_over = divmod(*rows)
+        branch, end = bound.layouts[tensor], bound.layouts[bound.program.layers[last].output]
+        rate, left_over = divmod(branch.shape.rows, end.shape.rows)
         return Pace(rate, 0, 0) if tensor in bound.last_reader and not left_over else None
 
     def _chain(self, layers: range, height: int, paces: Mapping[int, Pace]) -> Chain:

@@ -29,8 +29,9 @@ class KnownArms(nn.Module):
     def __init__(self, model: LiteEmgFm, training: Windows, strength: float) -> None:
         super().__init__()
         self.model, self.strength = model, strength
-        for convolution, *_ in model.encoder.tokenizer.children():
-            convolution.bias.requires_grad_(False)  # batch norm cancels it; its gradient is slow
+        for layer in model.encoder.tokenizer.modules():
+            if isinstance(layer, nn.Conv2d) and layer.bias is not None:
+                layer.bias.requires_grad_(False)  # batch norm cancels it; its gradient is slow
         self.wearings = len(set(training.subjects)) * len(TURNS)
         if strength:
             drift = drift_modes(model.encoder.spectrogram, training)

@@ -98,8 +98,8 @@ class Block(nn.Sequential):
         convolve, normalise, rectify, pool = self
         x = normalise(convolve(x))
         # The two orders agree. The compiler fuses the usual one, and the other trains faster.
-        x = rectify(pool(x)) if self.training else pool(rectify(x))
-        return x
+        pooled: Tensor = rectify(pool(x)) if self.training else pool(rectify(x))
+        return pooled
 
 
 def transformer_layer(size: Size) -> nn.Module:
@@ -208,6 +208,6 @@ class LiteEmgFm(nn.Module):
         row = shortcut.tokenize(spectrogram)  # first, so that the chip can drop its input early
         # Both paths pass through one tensor, so that a `split` build has a place to cut.
         grid = torch.cat([encoder.tokenize(spectrogram), row], 2)
-        logits = self.head(encoder.embed(grid[:, :, :-1]))
+        first: Tensor = self.head(encoder.embed(grid[:, :, :-1]))
         second: Tensor = shortcut.head(shortcut.embed(grid[:, :, -1:]))
-        return (logits + second) / 2
+        return (first + second) / 2
