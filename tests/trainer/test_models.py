@@ -40,6 +40,14 @@ def test_the_spectrogram_is_scipys():
     np.testing.assert_allclose(found, np.log10(power + 1e-10).swapaxes(2, 3), atol=1e-3)
 
 
+def test_a_block_in_training_has_the_output_and_gradient_of_its_layers_in_order():
+    block = LiteEmgFm(5, "small", 3, Framing.plan(200, 1), depth=1).encoder.tokenizer[0]
+    x = torch.from_numpy(noise(4, 3, 16, 16)).requires_grad_()
+    outputs = block(x), torch.nn.Sequential(*block)(x)
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in outputs))
+
+
 @pytest.mark.parametrize(("rate", "bands"), [(100, 8), (1000, 16)])
 def test_the_shortcut_reads_the_mean_spectrum_and_has_half_the_say(rate, bands):
     framing = Framing.plan(rate, 3)
