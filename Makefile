@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PACKAGES := cli codegen common hil trainer
 DEBIAN_PACKAGES := gcc libc6-dev clang-22 libclang-rt-22-dev llvm-22 clang-format-22 binutils-xtensa-lx106 qemu-user
@@ -10,9 +10,9 @@ setup: toolchain .venv/installed
 toolchain:
 	@scripts/install-debian-packages $(DEBIAN_PACKAGES)
 
-.venv/installed: pyproject.toml
-	@echo "Installing liteemg and its development packages (torch 2.13.0 among them) into .venv"
-	$(PYTHON) -m venv .venv
+.venv/installed: pyproject.toml .python-version
+	@echo "Installing liteemg and its development packages (PyTorch among them, several GB) into .venv"
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
 
