@@ -59,7 +59,7 @@ def compare(
         )
 
 
-def _print_layers(comparison: "Comparison") -> None:
+def _print_layers(comparison: Comparison) -> None:
     from liteemg.hil.summary import decibels, percent
 
     if not (study := comparison.by_layer):
@@ -83,7 +83,7 @@ def _print_layers(comparison: "Comparison") -> None:
     )
 
 
-def _print_scores(comparison: "Comparison") -> None:
+def _print_scores(comparison: Comparison) -> None:
     from liteemg.hil.summary import percent, score_rows
 
     if found := comparison.classification:
@@ -100,7 +100,7 @@ def _print_scores(comparison: "Comparison") -> None:
         print()
 
 
-def _print_summary(comparison: "Comparison") -> None:
+def _print_summary(comparison: Comparison) -> None:
     from liteemg.hil.summary import conclusion, culprit, decibels
 
     error, flipped = comparison.error, sorted({flip.sample for flip in comparison.flipped})

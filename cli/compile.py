@@ -109,7 +109,7 @@ def _print_project(folder: Path) -> None:
         print(f"note: your edits of {path.stem} are kept; merge {path} into it, and delete that")
 
 
-def _print_deployment(deployment: "Deployment", options: Options) -> None:
+def _print_deployment(deployment: Deployment, options: Options) -> None:
     for build in deployment.builds:
         _print_layers(build)
         print()
@@ -131,7 +131,7 @@ def _print_deployment(deployment: "Deployment", options: Options) -> None:
         print(f"note: {note}")
 
 
-def _print_layers(build: "Build") -> None:
+def _print_layers(build: Build) -> None:
     manifest = build.manifest
     rows = [
         (

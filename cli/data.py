@@ -44,7 +44,7 @@ def needing_train_extra() -> Iterator[None]:
         raise InputError(f"This needs {error.name}. Run: pip install 'liteemg[train]'") from None
 
 
-def choices(options: dict[str, Any]) -> "Choices":
+def choices(options: dict[str, Any]) -> Choices:
     """Check the `reading_options` that were given."""
     from liteemg.trainer.readers import Choices
 

@@ -157,7 +157,7 @@ def score(
     _show(runs.score_outputs(run, outputs), "target")
 
 
-def _save(cycles: "Cycles", notes: list[str], output: Path) -> None:
+def _save(cycles: Cycles, notes: list[str], output: Path) -> None:
     cycles.save(output)
     for note in notes:
         print(f"note: {note}")

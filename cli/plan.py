@@ -78,7 +78,7 @@ def plan(
         write_json(json, result.as_dict())
 
 
-def _print_plan(result: "Plan") -> None:
+def _print_plan(result: Plan) -> None:
     from .tables import kilobytes, print_table
 
     def cell(key: str, value: float) -> str:

@@ -53,7 +53,7 @@ def run(
     raise typer.Exit(int(result.exit_code != 0))
 
 
-def _print_profile(functions: "dict[str, CycleSplit]") -> None:
+def _print_profile(functions: dict[str, CycleSplit]) -> None:
     from dataclasses import astuple
 
     from rich.console import Console

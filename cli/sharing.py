@@ -5,9 +5,9 @@ from inspect import Parameter, signature
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from liteemg.common.documents import Model
+    from pydantic import BaseModel
 
-Command = Callable[..., None]
+type Command = Callable[..., None]
 
 
 def with_options_of(declaration: Command) -> Callable[[Command], Command]:
@@ -22,7 +22,7 @@ def with_options_of(declaration: Command) -> Callable[[Command], Command]:
     return extend
 
 
-def settings_from(kind: "type[Model]", options: dict[str, Any]) -> "Model":
+def settings_from[Model: BaseModel](kind: type[Model], options: dict[str, Any]) -> Model:
     """Check a command's options as the settings of the same names."""
     from liteemg.common.documents import validated
 

@@ -140,13 +140,13 @@ def record(
     print(f"Saved {record(deployment, target, cues, output, show, counts):.1f} s in {output}")
 
 
-def _settings(scenario: str | None, threshold: float | None, smoothing: float | None) -> "Settings":
+def _settings(scenario: str | None, threshold: float | None, smoothing: float | None) -> Settings:
     from liteemg.hil.decisions import Settings
 
     return Settings(scenario_named(scenario) if scenario else None, threshold, smoothing)
 
 
-def _read(deployment: "Deployment", path: Path, **options: Any) -> "Stream":
+def _read(deployment: Deployment, path: Path, **options: Any) -> Stream:
     from liteemg.hil.replay import as_stream
 
     application = deployment.application
@@ -159,7 +159,7 @@ def _read(deployment: "Deployment", path: Path, **options: Any) -> "Stream":
     return replace(stream, notes=(*found.notes, *stream.notes))
 
 
-def _print_replay(result: "Replay") -> None:
+def _print_replay(result: Replay) -> None:
     from .tables import kilobytes, print_table
 
     verdicts = [each.decision.verdict.name for each in result.windows]

@@ -21,4 +21,5 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         space = " " * (width - cell_len(cell))
         return space + cell if heading.startswith(">") else cell + space
 
-    print("\n".join("   ".join(map(padded, line, headings, widths)).rstrip() for line in lines))
+    aligned = ("   ".join(map(padded, line, headings, widths, strict=True)) for line in lines)
+    print("\n".join(line.rstrip() for line in aligned))

@@ -130,7 +130,7 @@ def show_confusion(classes: list[str], confusion: list[list[int]]) -> None:
     )
 
 
-def show_summary(summary: "Summary") -> None:
+def show_summary(summary: Summary) -> None:
     say(
         f"{summary.name}: {len(summary.channels)} channels at {summary.rate:g} Hz, "
         f"{summary.samples:,} samples, {summary.samples / summary.rate:,.1f} s"
@@ -156,7 +156,7 @@ def show_summary(summary: "Summary") -> None:
     )
 
 
-def show_prediction(prediction: "Prediction") -> None:
+def show_prediction(prediction: Prediction) -> None:
     for note in prediction.notes:
         say(f"note: {note}")
     show_table(

@@ -101,7 +101,7 @@ def verify(
             from liteemg.trainer.reference import load_reference
         pytorch = load_reference(reference)
 
-    def verify_on(name: str) -> "Report | BareReport":
+    def verify_on(name: str) -> Report | BareReport:
         if not is_deployment(build):
             return verify(build, inputs, name, count, limits, pytorch, progress, access)
         from liteemg.hil.verify_scenario import Choices, verify_scenario
@@ -116,7 +116,7 @@ def verify(
     raise typer.Exit(max(_present(name, outcomes[name], *results[name]) for name in targets))
 
 
-def _present(target: str, outcome: "Report | BareReport | TargetError", *files: Path | None) -> int:
+def _present(target: str, outcome: Report | BareReport | TargetError, *files: Path | None) -> int:
     """Write and print what one target gave, and return its exit status."""
     from liteemg.hil.report import Report, write_failure
 
@@ -145,7 +145,7 @@ def _present(target: str, outcome: "Report | BareReport | TargetError", *files: 
     return 0 if outcome.passed else 1
 
 
-def _print_layers(report: "Report") -> None:
+def _print_layers(report: Report) -> None:
     kinds = ("issue", "interlock", "branch", "memory") if report.timing == "simulated" else ()
     rows = [
         (
@@ -168,7 +168,7 @@ def _print_layers(report: "Report") -> None:
         print()
 
 
-def _print_summary(report: "Report") -> None:
+def _print_summary(report: Report) -> None:
     from liteemg.hil.summary import facts, verdict
 
     for label, text in facts(report):

@@ -194,7 +194,7 @@ def read_metadata(model: ModelFile) -> Metadata | None:
         if entry.key == METADATA_KEY:
             try:
                 content = dict(json.loads(entry.value))
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 raise InputError(f"{model.path} has damaged metadata; export it again") from None
             require_format(content, METADATA_FORMAT, model.path)
             return validated(Metadata, content, f"the metadata of {model.path}")

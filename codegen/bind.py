@@ -122,7 +122,9 @@ def bind(program: Program, hop: int | None = None) -> Bound:
     for layer, layer_reaches in zip(program.layers, reaches, strict=True):
         for tensor, reach in zip(layer.inputs, layer_reaches, strict=True):
             if reach:
-                halos[tensor] = Halo(*map(max, astuple(halos[tensor]), astuple(reach.halo)))
+                halos[tensor] = Halo(
+                    *map(max, astuple(halos[tensor]), astuple(reach.halo), strict=True)
+                )
     layouts = tuple(
         Layout(tensor.shape, tensor.encoding.bits, tensor.packed, halo)
         for tensor, halo in zip(program.tensors, halos, strict=True)

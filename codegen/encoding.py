@@ -1,12 +1,12 @@
 """How stored integers stand for real numbers."""
 
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 FLOAT_BITS = 32
 
@@ -53,7 +53,7 @@ class Encoding:
     def dequantise(self, stored: Array) -> Array:
         return (stored.astype(np.float32) - self.zero) * self.scale.astype(np.float32)
 
-    def equals(self, other: "Encoding") -> bool:
+    def equals(self, other: Encoding) -> bool:
         same_integers = (self.bits, self.zero) == (other.bits, other.zero)
         return same_integers and np.array_equal(self.scale, other.scale)
 

@@ -22,7 +22,7 @@ MOVES_ELEMENTS = _RESHAPES | _REORDERS | {"Expand", "Gather", "Resize", "Slice",
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
 
 # A rewrite either adds nodes that give the same outputs, or adds none and returns False.
-Rewrite = Callable[["Folder", Node], bool]
+type Rewrite = Callable[[Folder, Node], bool]
 
 
 class Folder:
@@ -248,7 +248,7 @@ def _array(tensor: onnx.TensorProto) -> Array:
     limits.require_size(tensor.name, tensor.dims, constant=True)
     try:
         return numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         raise InputError(f"the tensor {tensor.name!r} is damaged; export the model again") from None
 
 

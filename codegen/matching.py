@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from .source import Node, Source
 
@@ -19,11 +19,11 @@ class Match:
     """A node, with any nodes before it, that can be computed from these values."""
 
     inputs: Sequence[str]
-    build: Callable[["Builder"], None]  # must define each output of the node
+    build: Callable[[Builder], None]  # must define each output of the node
     takes_integers: bool = False  # ONNX's integers, whose arithmetic is not that of real numbers
 
 
-Matcher: TypeAlias = Callable[[Source, Node], Match | None]
+type Matcher = Callable[[Source, Node], Match | None]
 
 
 @dataclass(frozen=True)

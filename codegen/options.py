@@ -65,7 +65,7 @@ class Options:
     def sram_bytes(self) -> int:
         return int((self.sram_kb or DEFAULT_SRAM_KB) * 1024) - self.sram_taken_bytes
 
-    def within_sram(self, kilobytes: float) -> "Options":
+    def within_sram(self, kilobytes: float) -> Options:
         """With so much SRAM to itself, and no PSRAM."""
         return replace(self, sram_kb=kilobytes, sram_taken_bytes=0, psram_reserve_kb=_ALL_PSRAM_KB)
 

@@ -156,7 +156,7 @@ def _recorded(project: Path) -> dict[str, str]:
         record = json.loads((project / _RECORD).read_bytes())
         require_format(dict(record), FORMAT_VERSION, project / _RECORD)
         return dict(record["files"])
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return {}
 
 

@@ -50,7 +50,7 @@ def _read(path: Path) -> dict[str, Array]:
             return {"x": loaded}
         with loaded:
             return dict(loaded)
-    except (ValueError, EOFError, BadZipFile, zlib_error):
+    except ValueError, EOFError, BadZipFile, zlib_error:
         raise InputError(
             f"{path} is damaged or holds something other than arrays; save it with numpy.savez"
         ) from None

@@ -173,7 +173,7 @@ def _is_build(folder: Path) -> bool:
 def _edited_source(sources: Path, record: str) -> Path | None:
     try:
         hashes = {sources / n: h for n, h in _document(sources.parent, record)["sources"].items()}
-    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+    except OSError, ValueError, TypeError, KeyError, AttributeError:
         return None
     edited = (p for p in hashes if p.is_file() and content_hash(p.read_bytes()) != hashes[p])
     return next(edited, None)
@@ -182,7 +182,7 @@ def _edited_source(sources: Path, record: str) -> Path | None:
 def _generated_sources(folder: Path, name: str = MANIFEST) -> list[str]:
     try:
         return list(_document(folder, name)["sources"])
-    except (OSError, ValueError, TypeError, KeyError):
+    except OSError, ValueError, TypeError, KeyError:
         return []
 
 

@@ -12,7 +12,7 @@ from .application import Application
 from .encoding import Array
 from .samples import Samples, load_samples
 
-Shapes = dict[str, tuple[int, ...]]
+type Shapes = dict[str, tuple[int, ...]]
 
 
 def as_signal(windows: Array, conditioning: Conditioning) -> Array:

@@ -12,7 +12,7 @@ class Address:
     base: Region | int  # a number is the place of one of the caller's buffers among them all
     offset: int
 
-    def __add__(self, more: int) -> "Address":
+    def __add__(self, more: int) -> Address:
         return Address(self.base, self.offset + more)
 
 
@@ -22,7 +22,7 @@ class Move:
     source: Address
     size: int
 
-    def in_vectors(self) -> "Move":
+    def in_vectors(self) -> Move:
         """With the bytes that share its first and last vector, which is much faster."""
         before = self.source.offset % VECTOR_BYTES
         return Move(self.target + -before, self.source + -before, round_up(before + self.size))

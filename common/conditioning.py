@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from .errors import InputError
 
-Floats = NDArray[np.float32]
+type Floats = NDArray[np.float32]
 
 METADATA_KEY = "liteemg"
 METADATA_FORMAT = 1
@@ -38,7 +38,7 @@ class Filter(Frozen):
     sections: tuple[tuple[float, ...], ...]
 
     @classmethod
-    def design(cls, source_rate: float, rate: float, high_pass: float) -> "Filter":
+    def design(cls, source_rate: float, rate: float, high_pass: float) -> Filter:
         if 2 * high_pass >= min(source_rate, rate):
             raise InputError(
                 f"A high-pass at {high_pass:g} Hz leaves nothing at {min(source_rate, rate):g} Hz. "

@@ -1,13 +1,11 @@
 """Check what users write and store, with one-line errors."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from .errors import InputError
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def require_format(content: dict[str, Any], newest: int, path: Path) -> None:
@@ -15,7 +13,7 @@ def require_format(content: dict[str, Any], newest: int, path: Path) -> None:
         raise InputError(f"{path} is in format {found!r}, and {newest} is known. Upgrade liteemg.")
 
 
-def validated(kind: type[Model], values: dict[str, Any], where: str) -> Model:
+def validated[Model: BaseModel](kind: type[Model], values: dict[str, Any], where: str) -> Model:
     """Build a model from a user's values, with the first fault as a one-line error."""
     try:
         return kind.model_validate(values)

@@ -53,7 +53,7 @@ class Baseline(BaseModel, allow_inf_nan=False):
 def load_baseline(path: Path) -> Baseline:
     try:
         baseline = Baseline.model_validate_json(path.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeError, ValidationError):
+    except OSError, UnicodeError, ValidationError:
         raise InputError(
             f"{path} is no baseline; make one with `hil verify --json` on a bit-exact build"
         ) from None

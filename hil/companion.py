@@ -63,7 +63,7 @@ class HostModel:
 
     def __call__(self, *inputs: Array) -> Array:
         """Its first output, flat."""
-        return self._model.run([*map(np.reshape, inputs, self._shapes)])[0].ravel()
+        return self._model.run([*map(np.reshape, inputs, self._shapes, strict=True)])[0].ravel()
 
 
 class _Counts:

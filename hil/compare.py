@@ -140,5 +140,5 @@ def _class_names(build: Build) -> list[str]:
     metadata = {entry.key: entry.value for entry in onnx.load(build.float_model).metadata_props}
     try:
         return [str(name) for name in json.loads(metadata[METADATA_KEY])["classes"]]
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return []

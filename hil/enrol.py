@@ -96,7 +96,7 @@ def enrol(
         with _powered(prepared, build, len(classes), flash, notes) as wearer:
             counts, means = wearer.prototypes()
             if shown:
-                kept = all(map(np.array_equal, saved, (counts, means)))
+                kept = all(map(np.array_equal, saved, (counts, means), strict=True))
                 checks.append(Check("stored", kept, "the prototypes were read back from storage"))
             if asked and np.count_nonzero(counts) < 2:
                 raise InputError(

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 import onnx
@@ -22,8 +21,7 @@ from liteemg.codegen.storage import load_build
 from liteemg.common.errors import InputError
 from liteemg.common.parallel import core_count, in_parallel
 
-Progress: TypeAlias = Callable[[str, int, int], None]  # what is being done, how far, out of what
-Result = TypeVar("Result")
+type Progress = Callable[[str, int, int], None]  # what is being done, how far, out of what
 
 _BATCH_ELEMENTS = 500_000  # of the largest tensor
 _BATCH_TOTAL_ELEMENTS = 8_000_000  # of all the tensors, which the study of the layers holds at once
@@ -133,7 +131,7 @@ def _has_ports(model: onnx.ModelProto, program: Program) -> bool:
     )
 
 
-def in_batches(
+def in_batches[Result](
     program: Program,
     samples: Samples,
     function: Callable[[Samples], Result],

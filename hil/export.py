@@ -141,7 +141,7 @@ class _Writer:
         if np.array_equal(positions.ravel(), in_order):
             same = tuple(shape) == positions.shape
             return name if same else self.add("Reshape", name, positions.shape)
-        if np.array_equal(positions.transpose(order).ravel(), in_order):
+        if np.array_equal(positions.transpose(*order).ravel(), in_order):
             split = self.add("Reshape", name, np.take(positions.shape, order))
             return self.add("Transpose", split, perm=order.argsort().tolist())
         flat = self.add("Reshape", name, [-1])

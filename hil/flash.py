@@ -39,7 +39,7 @@ class Firmware:
     folder: Path  # the build whose project has the settings
 
     @classmethod
-    def of_model(cls, build: Build) -> "Firmware":
+    def of_model(cls, build: Build) -> Firmware:
         sources = read_sources(build.source_folder.iterdir(), "model/")
         sources["glue.c"] = board_glue(build.manifest).encode()
         is_gate = build.folder.name == "gate" and is_deployment(build.folder.parent)

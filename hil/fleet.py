@@ -4,14 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import TypeVar
 
 from liteemg.common.errors import InputError, TargetError
 
-Result = TypeVar("Result")
 
-
-def on_each(
+def on_each[Result](
     targets: Sequence[str], job: Callable[[str], Result]
 ) -> dict[str, Result | TargetError]:
     """What `job` gave for each target. A board that cannot be reached does not stop the others."""

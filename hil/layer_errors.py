@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from .evaluation import Outputs, Progress, in_batches, pick, quantise_inputs
 from .targets import work
 from .twin import Probe, Twin, scatter
 
-Drifts: TypeAlias = dict[int, Array]  # by tensor, the mean error of each channel
+type Drifts = dict[int, Array]  # by tensor, the mean error of each channel
 
 _WORK_FOR_STATISTICS = 40_000_000_000
 _WORK_FOR_ISOLATION = 100_000_000_000

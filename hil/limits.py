@@ -26,7 +26,7 @@ class Limits:
     max_growth: float = 0.02  # of time and memory, from the baseline
     measured: bool = False  # whether the timing must be a board's
 
-    def of_each_model(self) -> "Limits":
+    def of_each_model(self) -> Limits:
         """Without those that apply to a whole build, which may hold several models."""
         any_size = replace(self, max_flash_kb=None, max_sram_kb=None, max_psram_kb=None)
         return replace(any_size, baseline=None, measured=False)

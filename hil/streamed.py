@@ -67,11 +67,12 @@ def _is_right(device: Device, manifest: Manifest, samples: Array, outputs: list[
     axis, shape = manifest.streaming.axis, program.inputs[0].shape
     window = np.moveaxis(samples.reshape(-1, *shape[:axis], *shape[axis + 1 :]), 0, axis)
     results = {layer.output: result[0] for layer, result in program.trace([window[None]])}
-    if all(map(np.array_equal, outputs, (results[port.tensor] for port in program.outputs))):
+    expected = (results[port.tensor] for port in program.outputs)
+    if all(map(np.array_equal, outputs, expected, strict=True)):
         return True
     if not any(layer.arithmetic.tolerance for layer in program.layers):
         return False
     # A float stage may differ a little from its reference, but never from itself.
     device.load([window])
     device.time()
-    return all(map(np.array_equal, outputs, device.outputs()))
+    return all(map(np.array_equal, outputs, device.outputs(), strict=True))

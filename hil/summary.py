@@ -37,7 +37,7 @@ def about(manifest: Manifest) -> str:
     return f"{manifest.name} {manifest.digest}, for {manifest.board.name} on {cores}"
 
 
-def conclusion(comparison: "Comparison") -> str:
+def conclusion(comparison: Comparison) -> str:
     """What quantising cost, by the best measure that the labels allow."""
     inputs = counted(comparison.count, "input")
     if found := comparison.classification:
@@ -58,7 +58,7 @@ def conclusion(comparison: "Comparison") -> str:
     return f"The SQNR of INT8 against float is {decibels(comparison.sqnr_db)} on {inputs}"
 
 
-def score_rows(comparison: "Comparison") -> list[tuple[str, ...]]:
+def score_rows(comparison: Comparison) -> list[tuple[str, ...]]:
     """Each measure against the labels, in float and in INT8."""
     if found := comparison.classification:
         both = found.float, found.int8
@@ -73,7 +73,7 @@ def score_rows(comparison: "Comparison") -> list[tuple[str, ...]]:
     return []
 
 
-def culprit(comparison: "Comparison") -> str | None:
+def culprit(comparison: Comparison) -> str | None:
     layer = comparison.by_layer.costliest if comparison.by_layer else None
     if layer is None or not layer.share > 0:
         return None

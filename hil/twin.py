@@ -27,7 +27,7 @@ class Twin:
     values: dict[int, Value]  # by tensor, for the inputs and then for each layer's output
 
     @classmethod
-    def of(cls, build: Build) -> "Twin":
+    def of(cls, build: Build) -> Twin:
         source, program = load(build.float_model), build.manifest.program
         graph = lower(source, build.manifest.cut)
         values = [*graph.inputs, *(operator.output for operator in graph.operators)]

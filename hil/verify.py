@@ -7,7 +7,6 @@ from dataclasses import asdict, replace
 from itertools import count as counting
 from itertools import takewhile
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -38,8 +37,8 @@ from .report import LayerTiming, Report
 from .targets import prepare_target, work
 from .trials import Trials, run_trials
 
-Reference: TypeAlias = Callable[[Array], Array]  # from a batch to its first output
-Finish: TypeAlias = Callable[[Evaluation, Samples], Evaluation]
+type Reference = Callable[[Array], Array]  # from a batch to its first output
+type Finish = Callable[[Evaluation, Samples], Evaluation]
 
 TIMED_RUNS = 3  # without a budget; kernels hardly depend on their data
 

@@ -110,7 +110,7 @@ class Wearer:
     def _peek(self, start: int, stop: int) -> bytes:
         offsets = range(start, stop, self._chunk_bytes)
         sizes = (min(self._chunk_bytes, stop - at) for at in offsets)
-        return b"".join(map(self._ask, [_Command.PEEK] * len(offsets), offsets, sizes))
+        return b"".join(map(self._ask, [_Command.PEEK] * len(offsets), offsets, sizes, strict=True))
 
     def _ask(
         self, command: int, number: int = 0, size: int = 0, least: float = 0, data: bytes = b""

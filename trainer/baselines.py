@@ -10,7 +10,7 @@ from .recording import Floats, Integers
 from .windows import Windows, evenly
 
 # Windows, and the subject of each, to classes.
-Predictor = Callable[[Floats, NDArray[np.str_]], Integers]
+type Predictor = Callable[[Floats, NDArray[np.str_]], Integers]
 
 FRAME_SECONDS = 0.2
 MOST_FRAMES = 200_000

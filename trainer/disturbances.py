@@ -80,7 +80,7 @@ class Augmentation:
 
         def levels(low: float, high: float) -> Floats:
             choices = np.geomspace(low, high, 64, dtype=np.float32)
-            return choices[rng.integers(64, size=(quarter, 1, 1))]
+            return choices[rng.integers(64, size=quarter), None, None]
 
         change_gain(x, rng, self.effort, together=True)
         change_gain(x, rng, self.channel_gain)

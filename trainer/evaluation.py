@@ -15,7 +15,7 @@ from .disturbances import add_hum, add_motion, add_noise, change_gain, kill_chan
 from .recording import Floats, Integers
 from .windows import Windows, evenly, slide
 
-Disturbance = Callable[[Floats, np.random.Generator], None]
+type Disturbance = Callable[[Floats, np.random.Generator], None]
 
 MOST_DISTURBED_WINDOWS = 2000
 MOST_ONSETS = 200

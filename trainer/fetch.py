@@ -78,7 +78,7 @@ def fetch(
         try:
             with zipfile.ZipFile(download) as archive:
                 _unpack(archive, source, folder)
-        except (zipfile.BadZipFile, zlib.error):
+        except zipfile.BadZipFile, zlib.error:
             raise TargetError(
                 f"{source.url} did not arrive as a whole archive. Try again."
             ) from None

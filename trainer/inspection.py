@@ -85,7 +85,7 @@ def _measure(ordered: Floats) -> tuple[float, float, bool]:
     )
     # An envelope rests on its lowest value, which therefore counts only where it is far off.
     ends = [counts[::-1]] + [counts] * (middle - low > (high - middle) / 4)
-    piled = any(c[0] > max(3 * c[1:4].max(initial=0), len(ordered) / 2000, 4) for c in ends)
+    piled = any(c[0] > max(3 * int(c[1:4].max(initial=0)), len(ordered) / 2000, 4) for c in ends)
     centred = np.subtract(ordered, middle, dtype=float)
     offset = centred.mean()
     return middle + offset, max(centred @ centred / len(centred) - offset**2, 0) ** 0.5, piled

@@ -94,7 +94,8 @@ def drift_modes(spectrogram: Spectrogram, training: Windows) -> Tensor:
         batches = training.batches(rows, ends, length)
         strays = torch.cat([spectrogram(torch.from_numpy(x)).mean(3) for _, x in batches])
         for kind in np.unique(kinds[rows]):
-            strays[kinds[rows] == kind] -= strays[kinds[rows] == kind].mean(0)
+            alike = torch.from_numpy(kinds[rows] == kind)
+            strays[alike] -= strays[alike].mean(0)
         reach = bins // 16  # single bins are mostly chance
         strays = nn.functional.avg_pool1d(strays, 2 * reach + 1, 1, reach, count_include_pad=False)
         strays += (LEVEL_DRIFT - 1) * strays.mean(2, keepdim=True)

@@ -23,7 +23,7 @@ from .optimisers import make_optimisers
 from .peers import best_device, from_first_process, process_rank, together
 from .storage import load_tensors, save_tensors
 
-Batches = Callable[[np.random.Generator, int, int], Sequence[NDArray[Any]]]  # (rng, step, size)
+type Batches = Callable[[np.random.Generator, int, int], Sequence[NDArray[Any]]]  # rng, step, size
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
-Integers = NDArray[np.int64]
+type Floats = NDArray[np.float32]
+type Integers = NDArray[np.int64]
 
 REST = "rest"
 UNLABELLED = "-"

@@ -19,7 +19,7 @@ from liteemg.common.errors import InputError
 from .gait.estimator import load_estimator
 from .run import ESTIMATOR, load_classifier
 
-Shape = tuple[int | None, ...]  # None for an axis of any size
+type Shape = tuple[int | None, ...]  # None for an axis of any size
 SAME_MODEL = "Give the model that the build was compiled from, exported at a batch of 1."
 
 

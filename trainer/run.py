@@ -28,7 +28,7 @@ RESULTS = (CHECKPOINT, WEIGHTS, ESTIMATOR, ONNX, EMBEDDING, CALIBRATION, TEST, M
 REPLACEMENT = ".replacement"  # the folder of a run that will overwrite the one around it
 PAPER_RATE, PAPER_CHANNELS = 2000.0, 10
 
-Network = Gate | LiteEmgFm | MontageModel
+type Network = Gate | LiteEmgFm | MontageModel
 
 
 class Architecture(Frozen):
@@ -42,7 +42,7 @@ class Architecture(Frozen):
     positions: tuple[Position, ...] = ()  # given for the montage-agnostic encoder alone
 
     @classmethod
-    def plan(cls, settings: Settings, source_rate: float, channels: int) -> "Architecture":
+    def plan(cls, settings: Settings, source_rate: float, channels: int) -> Architecture:
         """Fit the model to the data: empty bins and channels cost time and teach nothing."""
         model = settings.model or ("paper" if settings.preset == "paper" else "small")
         if model == "gate":
@@ -165,7 +165,7 @@ def _changes(job: dict[str, Any], earlier: dict[str, Any]) -> list[str]:
 def _job_in(folder: Path) -> dict[str, Any]:
     try:
         return dict(json.loads((folder / JOB).read_bytes()))
-    except (OSError, TypeError, ValueError):
+    except OSError, TypeError, ValueError:
         return {}
 
 

@@ -37,7 +37,7 @@ def split_trials(trials: pd.DataFrame, split: Split) -> tuple[pd.DataFrame, pd.D
     return training, testing, Split(by=split.by, train=train, test=test)
 
 
-def select(trials: pd.DataFrame, chosen: "pd.Series[bool]") -> pd.DataFrame:
+def select(trials: pd.DataFrame, chosen: pd.Series[bool]) -> pd.DataFrame:
     """Keep some trials. `earliest` and `latest` bound the kept samples adjoining each one."""
     kept = trials[chosen & (trials.stop > trials.start)]
     stretch = ((kept.piece != kept.piece.shift()) | (kept.start != kept.stop.shift())).cumsum()

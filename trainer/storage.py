@@ -34,5 +34,5 @@ def load_tensors(
         facts = json.loads(header["__metadata__"]["liteemg"])
         require_format(facts, TENSORS_FORMAT, path)
         return safetensors.torch.load(content), facts
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+    except safetensors.SafetensorError, KeyError, TypeError, ValueError:
         raise InputError(f"{path} is damaged, or not from liteemg. Train again.") from None

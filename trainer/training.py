@@ -37,7 +37,7 @@ from .settings import DEFAULTS, Settings
 from .splits import labelled, split_trials
 from .windows import Windows, evenly, fit_conditioning
 
-Progress = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
+type Progress = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
 
 RECIPE = 3  # raise it when a default changes, so that no run resumes under other rules
 CROP_SECONDS, CROP_COLUMNS = 1.0, 2  # a column of tokens is about half a second

@@ -29,7 +29,7 @@ class Part:
     name: str
     positions: Array
 
-    def through(self, source: Source, node: Node, name: str) -> "Part":
+    def through(self, source: Source, node: Node, name: str) -> Part:
         """The same elements, in an input of the node that moves or broadcasts them here."""
         moved, shape = source.positions(name), source.shapes[node.output]
         if node.op == "Transpose":
@@ -73,7 +73,7 @@ class Form:
 
         return Match([part.name for part in parts if part.name not in source.constants], build)
 
-    def plus(self, mask: Array) -> "Form":
+    def plus(self, mask: Array) -> Form:
         before = 0.0 if self.constant_mask is None else self.constant_mask
         return replace(self, constant_mask=mask.astype(np.float64) + before)
 

@@ -68,7 +68,7 @@ def with_axes(positions: Array, order: Sequence[int]) -> Array:
 
 def spread(array: Array, shape: tuple[int, ...], positions: Array) -> Array:
     """Broadcast and arrange an array, keeping one slice of each axis along which it is constant."""
-    arranged = np.broadcast_to(array, shape).take(positions)
+    arranged: Array = np.broadcast_to(array, shape).take(positions)
     for axis in range(arranged.ndim):
         first = arranged.take([0], axis)
         if (arranged == first).all():

@@ -51,7 +51,8 @@ class Scaling:
         if self.multipliers is None:
             return 0.0
         left_out = 63.5 * multiplier_digits(self.multipliers)[1] / self.multipliers
-        return (0.5 + left_out) * 2.0**self.shift - 0.5
+        loss: Array = (0.5 + left_out) * 2.0**self.shift - 0.5
+        return loss
 
 
 def by_multipliers(gains: Array, error_gain: float, least_shift: int) -> Scaling:

@@ -27,7 +27,7 @@ class Rescaling:
     shift: int
 
     @classmethod
-    def between(cls, old: Encoding, new: Encoding) -> "Rescaling | None":
+    def between(cls, old: Encoding, new: Encoding) -> Rescaling | None:
         if old.equals(new):
             return None
         if FLOAT_BITS in (old.bits, new.bits):

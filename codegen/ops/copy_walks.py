@@ -84,7 +84,7 @@ class Walk:
             written * (looped if self.written_near else turns),
         )
 
-    def part(self, first: int, count: int) -> "Walk":
+    def part(self, first: int, count: int) -> Walk:
         return replace(
             self,
             first_read=self.first_read + first * self.run.read,
@@ -137,7 +137,7 @@ class WalkPlanner:
         self._plan(nest, None, self._output, True, None, self._store(word.tobytes()))
 
     def copy(
-        self, nest: Nest, index: int, layout: Layout, local: bool, rescaling: "Rescaling | None"
+        self, nest: Nest, index: int, layout: Layout, local: bool, rescaling: Rescaling | None
     ) -> None:
         if rescaling is None:
             self._plan(nest, index, layout, local, None, 0)

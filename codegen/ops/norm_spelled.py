@@ -6,7 +6,6 @@ and must come to gain * x / deviation - gain * mean / deviation + bias.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -19,7 +18,7 @@ ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg", "Reciprocal")
 DEEPEST = 6
 
 # The coefficient of each product of powers of x, its mean, its deviation and its variance.
-Polynomial: TypeAlias = dict[tuple[int, ...], Array]
+type Polynomial = dict[tuple[int, ...], Array]
 ONE, X, MEAN, VARIANCE = (0, 0, 0, 0), (1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 0, 1)
 X_OVER_DEVIATION, MEAN_OVER_DEVIATION = (1, 0, -1, 0), (0, 1, -1, 0)
 

@@ -42,7 +42,7 @@ class Roots:
     shift: int
 
     @classmethod
-    def of(cls, encoding: Encoding) -> "Roots":
+    def of(cls, encoding: Encoding) -> Roots:
         return cls(*fixed_point(float(high_scale(encoding)) / 2 / EXPONENTIAL.step))
 
     def squares(self, below_largest: Array) -> tuple[Array, Array]:

@@ -100,13 +100,15 @@ class _Step:
         if self.name in ("vmulas", "vsmulas"):
             x, y = self.lanes(operands[0]), self.lanes(operands[1])
             y = [y[operands[2]]] * len(y) if self.name == "vsmulas" else y
-            products = list(map(operator.mul, x, y))
+            products = list(map(operator.mul, x, y, strict=True))
             if "accx" in self.mnemonic:
                 total = lanes(old.accx, 40, signed, 40)[0] + sum(products)
                 self.new.accx = clamp(total, 40, signed) % 2**40
             else:
                 wide = width * 5 // 2
-                totals = map(operator.add, lanes(old.qacc, wide, signed, 320), products)
+                totals = map(
+                    operator.add, lanes(old.qacc, wide, signed, 320), products, strict=True
+                )
                 self.new.qacc = pack([clamp(total, wide, signed) for total in totals], wide)
             return True
         result = self.lane_results(*operands[1:]) if self.name != "vrelu" else self.leak(*operands)
@@ -130,17 +132,23 @@ class _Step:
     def lane_results(self, *sources):
         name, sar = self.name, self.old.sar
         if name in LANE_WISE:
-            exact = map(LANE_WISE[name], *map(self.lanes, sources))
+            exact = map(LANE_WISE[name], *map(self.lanes, sources), strict=True)
             return [clamp(value, self.width) for value in exact]
         if name in LOGIC:
-            return list(map(LOGIC[name], *map(self.lanes, sources)))
+            return list(map(LOGIC[name], *map(self.lanes, sources), strict=True))
         if name == "vcmp":
             test = getattr(operator, self.mnemonic.split(".")[1])
-            return [-holds for holds in map(test, *map(self.lanes, sources))]
+            return [-holds for holds in map(test, *map(self.lanes, sources), strict=True)]
         if name == "vmul":
-            return [product >> sar for product in map(operator.mul, *map(self.lanes, sources))]
+            return [
+                product >> sar
+                for product in map(operator.mul, *map(self.lanes, sources), strict=True)
+            ]
         if name == "cmul":
-            x, y = (map(complex, each[::2], each[1::2]) for each in map(self.lanes, sources[:2]))
+            x, y = (
+                map(complex, each[::2], each[1::2], strict=True)
+                for each in map(self.lanes, sources[:2])
+            )
             products = [
                 (a.conjugate() if sources[2] > 1 else a) * b for a, b in zip(x, y, strict=True)
             ]

@@ -247,7 +247,7 @@ def test_a_study_keeps_the_held_out_subject_out_and_resumes(tmp_path, monkeypatc
         runs.study(tmp_path / f"{name}.npz", tmp_path / name, recipe, "generated1", [0.1])
     (first, first_losses), (second, second_losses) = bases
     assert (first.description, first_losses) == (second.description, second_losses)
-    assert all(map(torch.equal, first.model.parameters(), second.model.parameters()))
+    assert all(map(torch.equal, first.model.parameters(), second.model.parameters(), strict=True))
 
     metrics = runs.study(tmp_path / "b.npz", tmp_path / "b", recipe, shares=[0.1])
     assert len(bases) == 3 and bases[2][0].description != first.description

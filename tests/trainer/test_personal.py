@@ -245,7 +245,7 @@ def test_only_the_budget_reaches_an_adaptation(arm, corpus, tmp_path, monkeypatc
     starts = {"none": 1, "after the first repetition": 1 / 3, "within it": 1 / 4}
     for name, start in starts.items():
         list(study.score_fold(arm[0], spoilt(corpus, tmp_path / name, 1, start), "1", [1]))
-    assert list(map(same, models[:4] * 2, models[4:])) == [True] * 4 + [False] * 4
+    assert list(map(same, models[:4] * 2, models[4:], strict=True)) == [True] * 4 + [False] * 4
 
 
 def test_a_study_resumes_by_fold(corpus, tmp_path, monkeypatch):

@@ -25,7 +25,7 @@ STEPS = 100
 SHORTEST, LONGEST = 0.4, 2.5  # seconds; a longer stride holds a pause
 EMG_BAND, ENVELOPE_HZ = (10.0, 450.0), 6.0  # as Camargo et al. filter theirs
 
-Names = NDArray[np.str_]
+type Names = NDArray[np.str_]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Cycles:
     def __len__(self) -> int:
         return len(self.imu)
 
-    def __getitem__(self, chosen: Any) -> "Cycles":
+    def __getitem__(self, chosen: Any) -> Cycles:
         each = {name: getattr(self, name)[chosen] for name in ("imu", "emg", "subjects", "modes")}
         return replace(self, **each)
 
@@ -68,7 +68,7 @@ def load_cycles(path: Path) -> Cycles:
             arrays = dict(file)
         require_format({"format": arrays.pop("format").item()}, FORMAT, path)
         return Cycles(**arrays)
-    except (BadZipFile, EOFError, KeyError, TypeError, ValueError):
+    except BadZipFile, EOFError, KeyError, TypeError, ValueError:
         raise InputError(
             f"{path} holds no gait cycles. Make it with `liteemg imu cycles`."
         ) from None
@@ -87,7 +87,7 @@ class Track:
         values: NDArray[np.float64] = line(times, extrapolate=False)
         return values
 
-    def envelope(self) -> "Track":
+    def envelope(self) -> Track:
         """Band-pass, rectify and smooth. It is only ever a target, so it may be zero-phase."""
         rate = (len(self.times) - 1) / (self.times[-1] - self.times[0])
         band = signal.butter(

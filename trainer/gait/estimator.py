@@ -110,7 +110,7 @@ class Estimator:
         )
         return fit(SquaredError(self.model), batches, schedule)
 
-    def adapted(self, calibration: Cycles) -> "Estimator":
+    def adapted(self, calibration: Cycles) -> Estimator:
         """A copy with every weight tuned to a few cycles of one person."""
         seen = self.trained_on | set(calibration.identities())
         tuned = replace(self, model=copy.deepcopy(self.model), trained_on=seen)

@@ -107,16 +107,15 @@ def study(
         metrics: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else {"folds": {}}
         for subject in [s for s in subjects if s not in metrics["folds"]]:
             own = cycles.subjects == subject
+            total = int(own.sum())
             # One test set for every share, so that they can be compared.
-            calibration, test = _calibration(
-                cycles[own], _count(max(shares), own.sum()), recipe.seed
-            )
+            calibration, test = _calibration(cycles[own], _count(max(shares), total), recipe.seed)
             base, losses = fit_estimator(cycles[~own], recipe, progress)
             base.require_unseen(test)
             estimates = baselines(cycles[~own], test) | {"unadapted": base.estimate(test)}
             for share in sorted(shares):
                 progress(f"adapting to subject {subject}", 0, 0)
-                adapted = base.adapted(calibration[: _count(share, own.sum())])
+                adapted = base.adapted(calibration[: _count(share, total)])
                 estimates[f"adapted on {100 * share:g}%"] = adapted.estimate(test)
             drawn = {name: estimates[name] for name in ("unadapted", list(estimates)[-1])}
             draw_envelopes(test, drawn, place / f"envelopes-{everyone.index(subject) + 1}.png")
@@ -134,7 +133,7 @@ def score_outputs(folder: Path, outputs: Path) -> dict[str, Any]:
         rows = np.load(outputs)
         test = test[: len(rows)]
         target = rows.reshape(test.emg.shape)
-    except (AttributeError, EOFError, ValueError):
+    except AttributeError, EOFError, ValueError:
         raise InputError(
             f"{outputs} is not from {folder / files.TEST}. Save it with `hil verify`."
         ) from None

@@ -36,7 +36,7 @@ class Framing:
     floor: float = PAPER_FLOOR
 
     @classmethod
-    def plan(cls, rate: float, seconds: float) -> "Framing":
+    def plan(cls, rate: float, seconds: float) -> Framing:
         """Keep the paper's 128 ms frames, 30 ms apart, as nearly as another rate allows."""
         fft = max(16, 2 ** round(math.log2(rate * min(0.128, seconds / 8))))
         frames = FRAMES_PER_TOKEN * max(1, round(seconds / 0.5))

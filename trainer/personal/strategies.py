@@ -101,7 +101,7 @@ def _imprint(model: LiteEmgFm | MontageModel, windows: Windows) -> None:
         raise InputError("The calibration's gestures all look alike. See `liteemg data inspect`.")
     with torch.no_grad():
         for parameter in model.head.parameters():
-            parameter.mul_(TYPICAL_LOGIT / typical)
+            parameter.mul_(float(TYPICAL_LOGIT / typical))
 
 
 def _inherit(model: nn.Module, base: nn.Module) -> None:

@@ -23,7 +23,7 @@ __all__ = [
     "read_recordings",
 ]
 
-Reader = Callable[[Path], Iterable[Sheet]]
+type Reader = Callable[[Path], Iterable[Sheet]]
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from ..recording import (
 )
 from .notation import Decimal, Notation, texts
 
-Column = NDArray[Any]
+type Column = NDArray[Any]
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])
 ]

@@ -65,7 +65,7 @@ class Text:
     separator: str
 
     @classmethod
-    def read(cls, path: Path) -> "Text":
+    def read(cls, path: Path) -> Text:
         with _open(path) as file:
             filled = ((n, line.rstrip("\n")) for n, line in enumerate(file, 1) if line.strip(BLANK))
             head = _unwrapped(dict(islice(filled, 2 * LONGEST_PREAMBLE + 50)))
